@@ -1,0 +1,1 @@
+//! config.toml, provider presets and stored keys.

@@ -1,0 +1,197 @@
+//! The events of a session's log: the only truth.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::text::keywords;
+use crate::{
+    Block, CallId, Digest, Head, Image, InputId, Interruption, Millis, Outcome, Output, Prefix, Seq,
+    SessionId, Settings, Stop, TurnOptions, Usage,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub seq: Seq,
+    pub at: Millis,
+    /// The outside input that this event takes in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<InputId>,
+    #[serde(flatten)]
+    pub fact: Fact,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Fact {
+    SessionCreated {
+        parent: Option<SessionId>,
+    },
+    /// Accepted input. It reaches the model with the next request, or the next turn if it is queued.
+    UserMessage(Message),
+    /// Rutter's own words to the model, sent with the next request.
+    Notice {
+        text: String,
+    },
+    /// Starts a turn and its first run. A run is named by the `seq` of the event that starts it.
+    TurnStarted(Settings),
+    RunInterrupted {
+        cause: Interruption,
+    },
+    RunResumed {
+        parent: Seq,
+        from: Head,
+        #[serde(flatten)]
+        settings: Settings,
+    },
+    CancelRequested,
+    TurnEnded {
+        outcome: Outcome,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    Prefix(Prefix),
+    /// One request, sent once this is on disk. Its body follows from the events before it.
+    ModelRequest,
+    /// The last request failed and will be made again.
+    ModelRetry {
+        error: String,
+        wait_ms: u64,
+    },
+    /// The one way that the past is rewritten for the model.
+    ContextRepaired(Repair),
+    /// A `function_call` follows in the same commit for each of its call blocks.
+    ModelResponse {
+        blocks: Vec<Block>,
+        stop: Stop,
+        usage: Usage,
+    },
+    FunctionCall {
+        call: CallId,
+        name: String,
+        parent: Option<CallId>,
+        arguments: String,
+    },
+    /// T1: on disk before the tool starts.
+    ToolDispatch {
+        call: CallId,
+        recovery: Recovery,
+    },
+    /// T2: on disk before the model sees the result.
+    FunctionResponse {
+        call: CallId,
+        #[serde(flatten)]
+        output: Output,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seen: Option<Seen>,
+    },
+    /// Nobody knows what the call did, so a person must say. `evidence` is what may help them.
+    CallParked {
+        call: CallId,
+        evidence: String,
+    },
+    /// A piece of versioned session state has its next value.
+    StateChanged {
+        key: String,
+        #[serde(flatten)]
+        state: Versioned,
+    },
+    /// The input no longer applied when its turn came.
+    InputIgnored {
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// Wait for the running turn to end, instead of steering it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub queued: bool,
+    #[serde(default)]
+    pub options: TurnOptions,
+}
+
+/// What recovery may conclude about a call that has a T1 and no T2.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "policy", rename_all = "snake_case")]
+pub enum Recovery {
+    /// It is read-only or idempotent.
+    Repeatable,
+    /// It replaces one file's content, so the file tells.
+    Probe(Probe),
+    /// Only a person can tell.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    /// The file's real path.
+    pub path: String,
+    /// The old content, which is kept as a blob. `None`: there was no file.
+    pub before: Option<Digest>,
+    pub after: Digest,
+}
+
+/// How much of a file's content the model has been shown, or has written itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen {
+    /// The file's real path.
+    pub path: String,
+    pub content: Digest,
+    /// It knows this many lines from the top. `None`: it knows them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lines: Option<u64>,
+}
+
+/// A value that changes only by compare-and-swap. Version 0 is the null that every key starts with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Versioned {
+    pub version: u64,
+    pub value: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "drop", rename_all = "snake_case")]
+pub enum Repair {
+    /// All reasoning so far.
+    Reasoning,
+    /// All images but the latest `keep`.
+    Images { keep: usize },
+    /// The messages since the model last spoke, which it cannot take.
+    Unanswered,
+}
+
+keywords! {
+    /// A person's word on a parked call.
+    Decision {
+        Done = "done",
+        NotDone = "not-done",
+        Unknown = "unknown",
+    }
+}
+
+/// What the outside may put in a session's inbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Input {
+    Message(Message),
+    /// Names the turn by the `seq` of its start, so that a late cancel spares the next one.
+    Cancel { turn: Seq },
+    Resolve { call: CallId, decision: Decision },
+}
+
+impl Fact {
+    /// The blobs that this event refers to.
+    pub fn blobs(&self) -> Vec<Digest> {
+        match self {
+            Self::UserMessage(Message { images, .. })
+            | Self::FunctionResponse { output: Output { images, .. }, .. } => {
+                images.iter().map(|image| image.blob).collect()
+            }
+            Self::ToolDispatch { recovery: Recovery::Probe(probe), .. } => probe.before.into_iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What a turn runs with, and how it ends.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Effort;
+use crate::text::keywords;
+
+keywords! {
+    /// How far a turn's tools may reach.
+    Mode {
+        ReadOnly = "read-only",
+        Workspace = "workspace",
+        Full = "full",
+    }
+}
+
+/// What the sender of a message asks of the turn that it starts. The session keeps what is not given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TurnOptions {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// `provider/model`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    #[serde(flatten)]
+    pub limits: Limits,
+}
+
+/// These hold for one turn, across its runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_steps: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+/// What a run works with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub workspace: PathBuf,
+    /// Tells the workspace from another folder that later takes its path.
+    pub workspace_id: String,
+    pub mode: Mode,
+    pub model: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// The user's calendar date.
+    pub date: String,
+}
+
+keywords! {
+    Outcome {
+        Completed = "completed",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+keywords! {
+    /// Why a run stopped short of its turn's end.
+    Interruption {
+        Crash = "crash",
+        Shutdown = "shutdown",
+        /// It spent its token budget with nobody watching.
+        Budget = "budget",
+    }
+}
+
+keywords! {
+    Status {
+        Idle = "idle",
+        Running = "running",
+        Waiting = "waiting",
+        Interrupted = "interrupted",
+        Parked = "parked",
+    }
+}

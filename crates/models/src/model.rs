@@ -1,0 +1,53 @@
+//! What the loop knows of a model.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use rutter_core::{Block, Delta, Stop, Usage};
+
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// Sends one request, once, and reads the whole reply. Dropping the future abandons it.
+    async fn respond(&self, body: Bytes, on_delta: &(dyn Fn(Delta) + Sync)) -> Result<Reply, ModelError>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    pub blocks: Vec<Block>,
+    /// One for each [`Block::Call`], in the same order.
+    pub calls: Vec<ProposedCall>,
+    pub stop: Stop,
+    pub usage: Usage,
+}
+
+/// A call exactly as the model wrote it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProposedCall {
+    pub name: String,
+    pub arguments: String,
+}
+
+/// `message` is for a person: one line with the cause and the next step. It is logged, so it holds no key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The same request may succeed later.
+    Transient { retry_after: Option<Duration> },
+    /// No connection could be made.
+    Unreachable,
+    /// The request is larger than the model takes.
+    Overflow,
+    /// The provider refused reasoning that was sent back to it.
+    Reasoning,
+    /// The provider refused an image.
+    Image,
+    /// Trying again cannot help: a wrong key, no credit, an unknown model, a bad request.
+    Fatal,
+}

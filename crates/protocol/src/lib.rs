@@ -1,0 +1,1 @@
+//! Requests, notifications, views and the client.

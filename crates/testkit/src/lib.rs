@@ -1,0 +1,1 @@
+//! A scripted model that rejects what vendors reject.

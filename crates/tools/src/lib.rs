@@ -1,0 +1,5 @@
+//! Built-in tools and resource authorities.
+
+mod tool;
+
+pub use tool::*;

@@ -1,0 +1,148 @@
+//! What a tool is, and what it may ask of the session above it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rutter_core::{CallId, Digest, Env, Mode, Output, Recovery, Seen, ToolSpec, Versioned};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+pub trait Tool: Send + Sync {
+    fn spec(&self) -> &ToolSpec;
+
+    /// Validates the arguments. It runs in the model's order and may look names up, but changes nothing.
+    fn bind(&self, arguments: Value, context: &Context) -> Result<Box<dyn Call>, ToolError>;
+}
+
+/// A validated call on its way through the dispatcher.
+#[async_trait]
+pub trait Call: Send {
+    fn reach(&self) -> Reach;
+
+    /// Runs with the call's resources held, before T1. It changes nothing, and an error refuses the call.
+    async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError>;
+
+    /// Acts. It is never dropped half-way: when `context.cancel` fires it stops soon and says what it did.
+    async fn run(self: Box<Self>, context: &Context, dispatched: Dispatched) -> Result<Done, ToolError>;
+}
+
+/// What a call touches, which decides what it waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Nothing,
+    ReadsFile(FileId),
+    WritesFile(FileId),
+    /// It reads many files, and so falls between the writes before it in its batch and those after.
+    ReadsTree,
+    /// A command: it waits for the file writes before it in its batch.
+    Unknown,
+}
+
+/// A file's real identity: the same through every symlink, hard link and spelling.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileId {
+    /// A file with one name, or none yet. Its inode changes when it is replaced.
+    Path(PathBuf),
+    /// A file with several names, which is always rewritten in place.
+    Inode { device: u64, inode: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Done {
+    pub output: Output,
+    pub seen: Option<Seen>,
+}
+
+impl From<Output> for Done {
+    fn from(output: Output) -> Self {
+        Self { output, seen: None }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    /// Data for the model, which sees it after `Error: `.
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Halted(#[from] Halted),
+}
+
+/// The session's storage has failed. The run is over, and the model is told nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Halted(pub String);
+
+/// All that one call works with.
+#[derive(Clone)]
+pub struct Context {
+    pub call: CallId,
+    /// A real path, where relative paths start.
+    pub workspace: Arc<PathBuf>,
+    pub mode: Mode,
+    pub env: Arc<Env>,
+    pub cancel: CancellationToken,
+    pub session: Arc<dyn SessionAccess>,
+}
+
+/// The session as a tool sees it.
+#[async_trait]
+pub trait SessionAccess: Send + Sync {
+    /// What the model knows of the file at this real path.
+    fn seen(&self, path: &str) -> Option<Seen>;
+
+    /// Stores a blob, which is on disk no later than the next event.
+    async fn keep(&self, bytes: Vec<u8>) -> Result<Digest, Halted>;
+
+    /// Shows a running call's new output to whoever is watching.
+    fn show(&self, call: &CallId, text: String);
+
+    fn state(&self, key: &str) -> Versioned;
+
+    /// Gives `key` its next value if it is still at `version`, and otherwise returns what it is now.
+    /// The change reaches the disk no later than the call's T2.
+    fn swap_state(&self, key: &str, version: u64, value: Value) -> Result<Result<(), Versioned>, Halted>;
+
+    /// Commits T1. Only [`Dispatched::commit`] calls this.
+    async fn commit_dispatch(&self, call: &CallId, recovery: Recovery) -> Result<(), Halted>;
+}
+
+/// Proof that a call's T1 is on disk. No call runs without it, and there is one way to get it.
+#[derive(Debug)]
+pub struct Dispatched(());
+
+impl Dispatched {
+    pub async fn commit(context: &Context, recovery: Recovery) -> Result<Self, Halted> {
+        context.session.commit_dispatch(&context.call, recovery).await?;
+        Ok(Self(()))
+    }
+}
+
+/// Describes a tool whose arguments are `A`. The doc comments of `A`'s fields are what the model reads.
+pub(crate) fn spec_of<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
+    // Every request pays for these bytes, and some providers refuse `format` and nullable types.
+    let plain = RecursiveTransform(|schema: &mut schemars::Schema| {
+        for noise in ["title", "format", "default", "additionalProperties", "minimum"] {
+            schema.remove(noise);
+        }
+        if let Some(Value::Array(types)) = schema.get("type") {
+            let first = types.first().cloned().unwrap_or_default();
+            schema.insert("type".into(), first);
+        }
+    });
+    let mut settings = SchemaSettings::draft07().with_transform(plain);
+    settings.meta_schema = None;
+    settings.inline_subschemas = true;
+    let parameters = settings.into_generator().into_root_schema_for::<A>().to_value();
+    ToolSpec { name: name.into(), description: description.into(), parameters }
+}
+
+pub(crate) fn parse_arguments<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
+    serde_path_to_error::deserialize(arguments)
+        .map_err(|error| ToolError::Failed(format!("invalid arguments: {error}")))
+}
