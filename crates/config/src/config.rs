@@ -1,0 +1,139 @@
+//! A loaded configuration, and the choice of a turn's model from it.
+
+use std::path::{Path, PathBuf};
+
+use rutter_core::text::{one_line, printable};
+use rutter_core::{Effort, Env, Origin};
+use rutter_models::{Endpoint, Secret, Tuning};
+
+use crate::fields::Source;
+use crate::presets::PRESETS;
+use crate::{ConfigError, Provider, files, parse};
+
+const FILE: &str = "config.toml";
+const UNATTENDED_TOKEN_BUDGET: u64 = 5_000_000;
+const MAX_MODEL_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// How many tokens a turn may spend while no client is attached.
+    pub unattended_token_budget: u64,
+    pub(crate) root: PathBuf,
+    pub(crate) model: Option<String>,
+    pub(crate) effort: Option<Effort>,
+    pub(crate) providers: Vec<Provider>,
+}
+
+/// All that a turn needs to reach its model.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    /// `provider/model`.
+    pub name: String,
+    pub origin: Origin,
+    pub endpoint: Endpoint,
+    pub tuning: Tuning,
+    /// How many requests its provider may be sent at once.
+    pub max_requests: u32,
+}
+
+impl Config {
+    pub fn load(state_root: &Path) -> Result<Self, ConfigError> {
+        Self::from_text(state_root, &files::read(&state_root.join(FILE))?)
+    }
+
+    pub(crate) fn from_text(state_root: &Path, text: &str) -> Result<Self, ConfigError> {
+        let mut config = Self {
+            unattended_token_budget: UNATTENDED_TOKEN_BUDGET,
+            root: state_root.into(),
+            model: None,
+            effort: None,
+            providers: PRESETS.iter().map(Provider::from).collect(),
+        };
+        parse::apply(Source { path: &config.path(), text }, &mut config)?;
+        Ok(config)
+    }
+
+    /// The file, which need not exist.
+    pub fn path(&self) -> PathBuf {
+        self.root.join(FILE)
+    }
+
+    /// The presets, then the user's own.
+    pub fn providers(&self) -> &[Provider] {
+        &self.providers
+    }
+
+    pub fn provider(&self, name: &str) -> Result<&Provider, ConfigError> {
+        self.providers.iter().find(|provider| provider.name == name).ok_or_else(|| {
+            let known: Vec<_> = self.providers.iter().map(|provider| provider.name.as_str()).collect();
+            ConfigError::UnknownProvider { name: one_line(name, 64), known: known.join(", ") }
+        })
+    }
+
+    /// Resolves `model`, or else [`Self::current`]. A key in the keyring makes this block.
+    pub fn choose(
+        &self,
+        model: Option<&str>,
+        effort: Option<Effort>,
+        env: &Env,
+    ) -> Result<Choice, ConfigError> {
+        let (provider, model) = match model {
+            Some(name) => self.split(name)?,
+            None => self.current(env)?,
+        };
+        let key = self.key(provider, env)?.map(|key| key.secret);
+        Ok(self.choice(provider, model, effort, key))
+    }
+
+    /// The model of a new session: the file's, or else that of the first preset with a key.
+    pub fn current(&self, env: &Env) -> Result<(&Provider, &str), ConfigError> {
+        if let Some(name) = &self.model {
+            return self.split(name);
+        }
+        let mut hosted =
+            self.providers.iter().filter_map(|provider| Some((provider, provider.default_model?)));
+        hosted.find(|(provider, _)| self.key_source(provider, env).is_some()).ok_or(ConfigError::NoModel)
+    }
+
+    pub(crate) fn choice(
+        &self,
+        provider: &Provider,
+        model: &str,
+        effort: Option<Effort>,
+        key: Option<Secret>,
+    ) -> Choice {
+        let mut tuning = provider.models.get(model).cloned().unwrap_or_default();
+        tuning.effort = effort.or(tuning.effort).or(self.effort);
+        Choice {
+            name: format!("{}/{model}", provider.name),
+            origin: Origin {
+                provider: provider.name.clone(),
+                protocol: provider.protocol,
+                model: model.into(),
+            },
+            endpoint: provider.endpoint(key),
+            tuning,
+            max_requests: provider.max_requests,
+        }
+    }
+
+    pub(crate) fn split<'n>(&self, name: &'n str) -> Result<(&Provider, &'n str), ConfigError> {
+        let bad = || ConfigError::BadModel(one_line(name, 80));
+        match name.trim().split_once('/') {
+            Some((provider, model)) if is_model_name(model) => Ok((self.provider(provider)?, model)),
+            Some(_) => Err(bad()),
+            None => {
+                let provider = self.provider(name.trim()).map_err(|_| bad())?;
+                Ok((provider, provider.default_model.ok_or_else(bad)?))
+            }
+        }
+    }
+}
+
+/// Such a name can be shown, typed and saved as it is.
+pub(crate) fn is_model_name(model: &str) -> bool {
+    (1..=MAX_MODEL_BYTES).contains(&model.len())
+        && model.trim() == model
+        && !model.contains(char::is_control)
+        && printable(model) == model
+}
