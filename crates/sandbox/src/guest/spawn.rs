@@ -1,0 +1,115 @@
+//! Starting a program in a session of its own. The standard library can do that only with a slower `fork`.
+
+use std::ffi::{CString, NulError, c_char, c_int, c_short};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::{env, io, iter, ptr};
+
+use rustix::fs::{Access, access};
+use rustix::process::Pid;
+
+use crate::protocol::Command;
+
+#[cfg(target_os = "linux")]
+const NEW_SESSION: c_short = libc::POSIX_SPAWN_SETSID as c_short;
+#[cfg(target_os = "macos")]
+const NEW_SESSION: c_short = 0x400;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpawnError {
+    #[error("{0} is not in PATH; install it, or add its folder to PATH")]
+    NotInPath(String),
+    #[error("cannot enter {0}: {1}")]
+    Directory(PathBuf, io::Error),
+    #[error("an argument or a variable holds a NUL character")]
+    Nul(#[from] NulError),
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+pub fn spawn(command: &Command, stdout: BorrowedFd, stderr: BorrowedFd) -> Result<Pid, SpawnError> {
+    let program = CString::new(find(command)?.into_os_string().into_vec())?;
+    let arguments = iter::once(&command.program).chain(&command.arguments);
+    let arguments: Vec<_> = arguments.map(|text| CString::new(text.as_str())).collect::<Result<_, _>>()?;
+    let variables = command.env.0.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
+    let variables: Vec<_> = variables.collect::<Result<_, _>>()?;
+
+    // The guest has one thread, so it can lend its own directory. Staying would keep a mount busy.
+    env::set_current_dir(&command.directory)
+        .map_err(|error| SpawnError::Directory(command.directory.clone().into(), error))?;
+    let pid = posix_spawn(&program, &arguments, &variables, stdout, stderr);
+    let _ = env::set_current_dir("/");
+    Ok(pid?)
+}
+
+/// Relative entries are passed over: they would let a workspace supply the program.
+fn find(command: &Command) -> Result<PathBuf, SpawnError> {
+    env::split_paths(command.env.get("PATH").unwrap_or(DEFAULT_PATH))
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(&command.program))
+        .find(|path| access(path, Access::EXEC_OK).is_ok() && path.is_file())
+        .ok_or_else(|| SpawnError::NotInPath(command.program.clone()))
+}
+
+fn posix_spawn(
+    program: &CString,
+    arguments: &[CString],
+    variables: &[CString],
+    stdout: BorrowedFd,
+    stderr: BorrowedFd,
+) -> io::Result<Pid> {
+    let (argv, envp) = (pointers(arguments), pointers(variables));
+    let flags = NEW_SESSION | (libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK) as c_short;
+    let (mut actions, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
+    let mut signals = MaybeUninit::uninit();
+    let mut pid = 0;
+    // SAFETY: each structure is initialised before its use, stays in place, and is destroyed once. The strings
+    // and both null-terminated arrays outlive the call.
+    unsafe {
+        check(libc::posix_spawn_file_actions_init(actions))?;
+        let spawned = check(libc::posix_spawnattr_init(attributes)).and_then(|()| {
+            let spawned = (|| {
+                check(libc::posix_spawn_file_actions_addopen(
+                    actions,
+                    0,
+                    c"/dev/null".as_ptr(),
+                    libc::O_RDONLY,
+                    0,
+                ))?;
+                check(libc::posix_spawn_file_actions_adddup2(actions, stdout.as_raw_fd(), 1))?;
+                check(libc::posix_spawn_file_actions_adddup2(actions, stderr.as_raw_fd(), 2))?;
+                libc::sigemptyset(signals.as_mut_ptr());
+                check(libc::posix_spawnattr_setsigmask(attributes, signals.as_ptr()))?;
+                libc::sigfillset(signals.as_mut_ptr());
+                check(libc::posix_spawnattr_setsigdefault(attributes, signals.as_ptr()))?;
+                check(libc::posix_spawnattr_setflags(attributes, flags))?;
+                check(libc::posix_spawn(
+                    &mut pid,
+                    program.as_ptr(),
+                    actions,
+                    attributes,
+                    argv.as_ptr(),
+                    envp.as_ptr(),
+                ))
+            })();
+            libc::posix_spawnattr_destroy(attributes);
+            spawned
+        });
+        libc::posix_spawn_file_actions_destroy(actions);
+        spawned?;
+    }
+    Pid::from_raw(pid).ok_or_else(|| io::Error::other("the system gave no process id"))
+}
+
+fn pointers(strings: &[CString]) -> Vec<*mut c_char> {
+    strings.iter().map(|string| string.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
+}
+
+fn check(status: c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(status)) }
+}

@@ -1,0 +1,162 @@
+//! A command's output in bounded memory: for its result, for its spool file and for whoever watches.
+
+mod plain;
+mod spool;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rutter_core::text::{head, tail};
+
+use self::plain::{Unescaper, every_frame, last_frames};
+use self::spool::Spool;
+use crate::protocol::Stream;
+
+/// A result's share of the start and of the end, where errors and summaries are.
+const HEAD_BYTES: usize = 10_000;
+const TAIL_BYTES: usize = 19_500;
+/// How much of the latest output stays in memory. Up to twice this does, so that trimming is rare.
+const RECENT_BYTES: usize = 1 << 20;
+/// The most that is shown live at a time.
+const LIVE_BYTES: usize = 8 << 10;
+const FLUSH_PAUSE: Duration = Duration::from_millis(50);
+/// The pause once each flush rewrites the end of a full spool file.
+const FLOOD_PAUSE: Duration = Duration::from_millis(500);
+
+/// What a command printed, as printable text.
+#[derive(Debug)]
+pub struct Printed {
+    /// All of it, or else its start.
+    pub head: String,
+    /// The count of bytes that are left out after the head, and the text after them.
+    pub rest: Option<(u64, String)>,
+    /// The spool file, for output that is cut or goes on; or why it could not be written.
+    pub spool: Option<io::Result<PathBuf>>,
+}
+
+/// The end of a text of any length.
+#[derive(Default)]
+struct Recent {
+    text: String,
+    total: u64,
+}
+
+impl Recent {
+    fn push(&mut self, text: &str) {
+        if self.text.len() + text.len() > 2 * RECENT_BYTES {
+            self.text.drain(..self.text.len() - tail(&self.text, RECENT_BYTES).len());
+        }
+        self.text.push_str(text);
+        self.total += text.len() as u64;
+    }
+
+    /// All that came after the first `offset` bytes, if it is still here.
+    fn since(&self, offset: u64) -> Option<&str> {
+        let count = usize::try_from(self.total - offset).ok()?;
+        self.text.get(self.text.len().checked_sub(count)?..)
+    }
+}
+
+pub(crate) struct Capture {
+    stdout: Unescaper,
+    stderr: Unescaper,
+    /// The start, set aside once `recent` may lose it.
+    start: Option<String>,
+    recent: Recent,
+    spool: Spool,
+    /// How much had come at the last flush.
+    flushed: u64,
+}
+
+impl Capture {
+    pub fn new(spool: PathBuf) -> Self {
+        let (stdout, stderr) = (Unescaper::new(), Unescaper::new());
+        Self { stdout, stderr, start: None, recent: Recent::default(), spool: Spool::new(spool), flushed: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.recent.total == 0
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.recent.total > self.flushed
+    }
+
+    pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
+        let text = match stream {
+            Stream::Stdout => self.stdout.feed(bytes, false),
+            Stream::Stderr => self.stderr.feed(bytes, false),
+        };
+        self.recent.push(&text);
+        if self.start.is_none() && self.recent.text.len() > RECENT_BYTES {
+            self.start = Some(head(&last_frames(&self.recent.text), HEAD_BYTES).into());
+        }
+        self.spool.keep_up(&self.recent);
+    }
+
+    /// Writes and shows what is new, and says how long to wait before doing so again.
+    pub fn flush(&mut self, show: &dyn Fn(String)) -> Duration {
+        self.show(show);
+        if self.spool.write(&self.recent) { FLOOD_PAUSE } else { FLUSH_PAUSE }
+    }
+
+    fn show(&mut self, show: &dyn Fn(String)) {
+        let news = self.recent.since(self.flushed).unwrap_or(&self.recent.text);
+        let text = every_frame(tail(news, LIVE_BYTES));
+        if !text.is_empty() {
+            show(text);
+        }
+        self.flushed = self.recent.total;
+    }
+
+    /// The output so far. The spool file stays only if there is more to it, or if more `goes_on`.
+    pub fn conclude(&mut self, goes_on: bool, show: &dyn Fn(String)) -> Printed {
+        if !goes_on {
+            self.recent.push(&(self.stdout.feed(&[], true) + &self.stderr.feed(&[], true)));
+        }
+        if self.flushed > 0 {
+            self.show(show);
+        }
+        let text = last_frames(&self.recent.text);
+        let (head, rest) = if self.start.is_none() && text.len() <= HEAD_BYTES + TAIL_BYTES {
+            (text, None)
+        } else {
+            let (first, last) = (first_lines(self.start.as_ref().unwrap_or(&text)), last_lines(&text));
+            let whole = if self.start.is_some() { self.recent.total } else { text.len() as u64 };
+            (first.into(), Some((whole.saturating_sub((first.len() + last.len()) as u64), last.into())))
+        };
+        let spool = if goes_on || rest.is_some() {
+            self.spool.write(&self.recent);
+            Some(self.spool.path())
+        } else {
+            self.spool.remove();
+            None
+        };
+        Printed { head, rest, spool }
+    }
+
+    /// Ends a job's spool file with a note.
+    pub fn sign_off(&mut self, note: &str) {
+        let gap = if self.is_empty() || self.recent.text.ends_with('\n') { "" } else { "\n" };
+        self.recent.push(&format!("{gap}[{note}]\n"));
+        self.spool.write(&self.recent);
+    }
+}
+
+/// A cut falls between lines unless that would lose this much more.
+const LONG_LINE: usize = 1000;
+
+fn first_lines(text: &str) -> &str {
+    let text = head(text, HEAD_BYTES);
+    text.rsplit_once('\n').filter(|(_, partial)| partial.len() < LONG_LINE).map_or(text, |(lines, _)| lines)
+}
+
+fn last_lines(text: &str) -> &str {
+    let end = tail(text, TAIL_BYTES);
+    let cut = end.split_once('\n').filter(|(partial, _)| end.len() < text.len() && partial.len() < LONG_LINE);
+    cut.map_or(end, |(_, lines)| lines)
+}
+
+#[cfg(test)]
+mod tests;
