@@ -1,0 +1,171 @@
+//! The two ways that a file tool goes through the dispatcher: it looks, or it changes one file.
+
+use async_trait::async_trait;
+use rustix::fs::Access;
+use rutter_core::{Digest, Image, Output, Probe, Recovery, Seen};
+
+use super::error::FileError;
+use super::target::Target;
+use super::{MAX_FILE_BYTES, Picture, open, replace};
+use crate::{Call, Context, Dispatched, Done, FileId, Reach, ToolError};
+
+async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T, ToolError> + Send + 'static,
+) -> Result<T, ToolError> {
+    let ended = tokio::task::spawn_blocking(job).await;
+    ended.map_err(|error| ToolError::Failed(format!("the tool stopped: {error}")))?
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub text: String,
+    pub picture: Option<Picture>,
+    pub seen: Option<Seen>,
+}
+
+/// A call that changes nothing. All its work is one hop to a blocking thread.
+pub(super) fn lookup(
+    reach: Reach,
+    job: impl FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static,
+) -> Box<dyn Call> {
+    Box::new(Lookup { reach, job })
+}
+
+struct Lookup<F> {
+    reach: Reach,
+    job: F,
+}
+
+#[async_trait]
+impl<F: FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static> Call for Lookup<F> {
+    fn reach(&self) -> Reach {
+        self.reach.clone()
+    }
+
+    async fn prepare(&mut self, _: &Context) -> Result<Recovery, ToolError> {
+        Ok(Recovery::Repeatable)
+    }
+
+    async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
+        let (job, for_job) = (self.job, context.clone());
+        let Found { text, picture, seen } = blocking(move || job(&for_job)).await?;
+        let mut output = Output::ok(text);
+        if let Some(Picture { bytes, media_type, .. }) = picture {
+            let size = bytes.len() as u64;
+            let blob = context.session.keep(bytes).await?;
+            output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
+        }
+        Ok(Done { output, seen })
+    }
+}
+
+/// A file's content before a change.
+pub(super) struct Old {
+    pub bytes: Vec<u8>,
+    pub digest: Digest,
+    /// What the model last saw of the file, which may be other content.
+    pub seen: Option<Seen>,
+}
+
+impl Old {
+    /// Fails unless the model knows all of this content.
+    pub fn require_known(&self) -> Result<(), FileError> {
+        match &self.seen {
+            _ if self.bytes.is_empty() => Ok(()),
+            None => Err(FileError::Unseen),
+            Some(seen) if seen.content != self.digest => Err(FileError::Stale),
+            Some(Seen { lines: Some(lines), .. }) => Err(FileError::PartlySeen(lines + 1)),
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+pub(super) struct Plan {
+    pub bytes: Vec<u8>,
+    /// The result, once the bytes are on disk.
+    pub report: String,
+}
+
+/// A call that gives `target` the content that `planner` makes of the old one.
+pub(super) fn change(
+    target: Target,
+    planner: impl FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static,
+) -> Box<dyn Call> {
+    Box::new(Change { id: target.id(), target, planner: Some(planner), prepared: None })
+}
+
+struct Change<F> {
+    target: Target,
+    id: FileId,
+    planner: Option<F>,
+    prepared: Option<Prepared>,
+}
+
+struct Prepared {
+    plan: Plan,
+    probe: Probe,
+    /// The model will know all of the new content.
+    known: bool,
+}
+
+#[async_trait]
+impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> Call for Change<F> {
+    fn reach(&self) -> Reach {
+        Reach::WritesFile(self.id.clone())
+    }
+
+    async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError> {
+        let planner = self.planner.take().ok_or_else(out_of_order)?;
+        let (target, seen) = (self.target.clone(), context.session.seen(&self.target.real));
+        let job = move || prepare(&target, seen, planner).map_err(|error| error.about(&target.name));
+        let (prepared, old) = blocking(job).await?;
+        if let Some(old) = old {
+            context.session.keep(old.bytes).await?;
+        }
+        Ok(Recovery::Probe(self.prepared.insert(prepared).probe.clone()))
+    }
+
+    async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
+        let Prepared { plan, probe, known } = self.prepared.ok_or_else(out_of_order)?;
+        let target = self.target;
+        if context.cancel.is_cancelled() {
+            return Err(FileError::Unwritten(std::io::Error::other("cancelled")).about(&target.name));
+        }
+        blocking(move || {
+            replace::replace(target.path(), probe.before, &plan.bytes)
+                .map_err(|error| error.about(&target.name))?;
+            let seen = known.then_some(Seen { path: probe.path, content: probe.after, lines: None });
+            Ok(Done { output: Output::ok(plan.report), seen })
+        })
+        .await
+    }
+}
+
+fn prepare(
+    target: &Target,
+    seen: Option<Seen>,
+    planner: impl FnOnce(&str, Option<&Old>) -> Result<Plan, FileError>,
+) -> Result<(Prepared, Option<Old>), FileError> {
+    let mut old = None;
+    if let Some(opened) = open::to_read(target.path())? {
+        // Root may write anything, and so may a rename, but a file with no write bit asks to be left alone.
+        let marked = opened.metadata.permissions().readonly();
+        if marked || rustix::fs::access(target.path(), Access::WRITE_OK).is_err() {
+            return Err(FileError::ReadOnly);
+        }
+        let bytes = opened.content()?;
+        old = Some(Old { digest: Digest::of(&bytes), bytes, seen });
+    }
+    let plan = planner(&target.name, old.as_ref())?;
+    if plan.bytes.len() > MAX_FILE_BYTES {
+        return Err(FileError::TooBig);
+    }
+    let before = old.as_ref().map(|old| old.digest);
+    let probe = Probe { path: target.real.clone(), before, after: Digest::of(&plan.bytes) };
+    let known = old.as_ref().is_none_or(|old| old.require_known().is_ok());
+    Ok((Prepared { plan, probe, known }, old))
+}
+
+fn out_of_order() -> ToolError {
+    ToolError::Failed("a call is prepared once, and then run".into())
+}
