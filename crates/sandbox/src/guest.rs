@@ -66,6 +66,7 @@ impl Guest {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         std::env::set_current_dir("/")?;
+        spawn::withhold_inherited_descriptors();
         Ok(Self {
             requests: io::stdin().as_fd().try_clone_to_owned()?.into(),
             unread: BytesMut::new(),

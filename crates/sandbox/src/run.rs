@@ -97,6 +97,7 @@ impl Running {
             (Some(End::Refused(reason)), _) => return Err(NotStarted::Refused(reason.clone())),
             (Some(End::Lost), Some(_)) => Ending::Lost,
             (_, Some(ending)) => ending,
+            // Taken, since the shell's status is not that of a job that it leaves behind.
             (_, None) => self.exit.take().map_or(Ending::Lost, Ending::Exited),
         };
         let job = self.pid.filter(|_| self.end.is_none());

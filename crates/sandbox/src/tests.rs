@@ -162,6 +162,14 @@ async fn dropping_the_sandbox_kills_its_jobs() {
 }
 
 #[tokio::test]
+async fn a_command_does_not_get_descriptors_that_the_host_inherited() {
+    let program = std::env::current_exe().unwrap();
+    let leaky = ["-c", r#"exec "$0" "$@" 7</dev/null"#, program.to_str().unwrap()];
+    let world = World::launching(Launcher::new("/bin/sh".into(), leaky.into_iter().chain(AS_GUEST)));
+    assert_eq!(world.run("true <&7").await.ending, Ending::Exited(Exit::Code(1)));
+}
+
+#[tokio::test]
 async fn what_cannot_start_names_the_cause() {
     let world = World::new();
     let refusal =

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::{env, io, iter, ptr};
+use std::{env, fs, io, iter, ptr};
 
 use rustix::fs::{Access, access};
 use rustix::process::Pid;
@@ -29,6 +29,16 @@ pub enum SpawnError {
     Nul(#[from] NulError),
     #[error(transparent)]
     System(#[from] io::Error),
+}
+
+/// Whatever was open in the shell that started the Host is none of a command's business.
+pub fn withhold_inherited_descriptors() {
+    let open = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    for fd in open.filter_map(|entry| entry.file_name().to_str()?.parse::<c_int>().ok()).filter(|&fd| fd > 2)
+    {
+        // SAFETY: it only sets a flag, and fails harmlessly on a descriptor that is no longer open.
+        unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
 }
 
 pub fn spawn(command: &Command, stdout: BorrowedFd, stderr: BorrowedFd) -> Result<Pid, SpawnError> {
