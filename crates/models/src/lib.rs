@@ -10,6 +10,8 @@ mod endpoint;
 mod fault;
 mod http;
 mod json;
+#[cfg(test)]
+mod listener;
 mod model;
 mod network;
 mod retry;

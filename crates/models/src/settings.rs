@@ -80,3 +80,6 @@ pub fn settings(origin: &Origin, base_url: &str, tuning: &Tuning, cache_key: &st
     settings.set(json!(tuning.extra_body));
     Map::from_iter([("fields".into(), settings.fields.into()), ("quirks".into(), json!(settings.quirks))])
 }
+
+#[cfg(test)]
+mod tests;
