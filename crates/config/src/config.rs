@@ -117,7 +117,8 @@ impl Config {
         }
     }
 
-    pub(crate) fn split<'n>(&self, name: &'n str) -> Result<(&Provider, &'n str), ConfigError> {
+    /// The provider and model that `provider/model`, or a provider alone, stands for.
+    pub fn split<'n>(&self, name: &'n str) -> Result<(&Provider, &'n str), ConfigError> {
         let bad = || ConfigError::BadModel(one_line(name, 80));
         match name.trim().split_once('/') {
             Some((provider, model)) if is_model_name(model) => Ok((self.provider(provider)?, model)),
@@ -131,7 +132,7 @@ impl Config {
 }
 
 /// Such a name can be shown, typed and saved as it is.
-pub(crate) fn is_model_name(model: &str) -> bool {
+pub fn is_model_name(model: &str) -> bool {
     (1..=MAX_MODEL_BYTES).contains(&model.len())
         && model.trim() == model
         && !model.contains(char::is_control)

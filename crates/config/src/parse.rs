@@ -8,7 +8,7 @@ use crate::fields::{Field, Source, looks_like_a_secret};
 use crate::{Config, ConfigError, Provider};
 
 const MAX_PROVIDERS: usize = 256;
-const MAX_TOKENS: u64 = 1_000_000_000;
+pub(crate) const MAX_TOKENS: u64 = 1_000_000_000;
 const MAX_BUDGET: u64 = 1_000_000_000_000;
 const MAX_IDLE_SECONDS: u64 = 86_400;
 const MAX_REQUESTS: u32 = 65_536;

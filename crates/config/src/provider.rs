@@ -49,6 +49,10 @@ impl Provider {
         }
     }
 
+    pub fn at(self, base_url: BaseUrl) -> Self {
+        Self { base_url, ..self }
+    }
+
     pub fn endpoint(&self, api_key: Option<Secret>) -> Endpoint {
         let usual = if self.base_url.is_loopback() { LOOPBACK_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
         Endpoint {

@@ -3,10 +3,12 @@
 use std::fs::{self, File};
 use std::io;
 
-use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value};
+use rutter_models::ListedModel;
+use toml_edit::{DocumentMut, InlineTable, Item, Table, Value};
 
 use crate::fields::Source;
-use crate::{Config, ConfigError, Key, KeySource, Provider, Vault, files};
+use crate::parse::MAX_TOKENS;
+use crate::{Choice, Config, ConfigError, Key, KeySource, Provider, Vault, files};
 
 /// What set-up has gathered, and has not saved yet.
 #[derive(Clone, Debug)]
@@ -18,7 +20,25 @@ pub struct Draft {
     pub context_window: Option<u64>,
 }
 
+impl Draft {
+    /// Takes the window from `listed`, since a server may run a model with less than its name implies.
+    pub fn new(provider: Provider, key: Option<Key>, model: String, listed: &[ListedModel]) -> Self {
+        let window = listed.iter().find(|listed| listed.id == model).and_then(|listed| listed.context_window);
+        let context_window = window
+            .filter(|window| (1..=MAX_TOKENS).contains(window) && provider.default_model != Some(&model));
+        Self { provider, key, model, context_window }
+    }
+}
+
 impl Config {
+    /// What [`Self::choose`] would give if `draft` were saved.
+    pub fn trial(&self, draft: &Draft) -> Choice {
+        let key = draft.key.as_ref().map(|key| key.secret.clone());
+        let mut choice = self.choice(&draft.provider, &draft.model, None, key);
+        choice.tuning.context_window = choice.tuning.context_window.or(draft.context_window);
+        choice
+    }
+
     /// Makes `draft` the model of new sessions. A key that was entered goes to `vault` if that works,
     /// else to the file; the result says which. The State Root must exist. This blocks.
     pub fn save(&self, draft: &Draft, vault: Vault) -> Result<Option<Vault>, ConfigError> {
@@ -83,7 +103,7 @@ fn set(document: &mut DocumentMut, tables: &[&str], key: &str, mut value: Value)
         };
         Some(parent.as_table_like_mut()?.entry(name).or_insert(empty))
     });
-    let Some(table): Option<&mut dyn TableLike> = parent.and_then(Item::as_table_like_mut) else { return };
+    let Some(table) = parent.and_then(Item::as_table_like_mut) else { return };
     if let Some(old) = table.get_mut(key).and_then(Item::as_value_mut) {
         *value.decor_mut() = old.decor().clone();
         *old = value;
