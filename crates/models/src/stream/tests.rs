@@ -59,7 +59,7 @@ fn reasoning(text: &str, opaque: Value) -> Block {
 async fn two_calls_come_out_however_their_fragments_are_labelled() {
     let ((a1, a2), (b1, b2)) = (A.split_at(11), B.split_at(4));
     let (zero, one, r) = (Some(0), Some(1), "Read");
-    let framings: &[&[(Option<u64>, &str, &str, &str)]] = &[
+    let framings: &[&[_]] = &[
         &[(zero, "a", r, a1), (one, "b", r, b1), (zero, "", "", a2), (one, "", "", b2)],
         &[(None, "a", r, a1), (None, "b", r, b1), (None, "a", "", a2), (None, "b", "", b2)],
         &[(zero, "a", r, A), (zero, "b", r, b1), (zero, "", "", b2)],

@@ -7,6 +7,9 @@ use serde_json::Value;
 use crate::draft::{Draft, Kind, Slot};
 use crate::json::{fields, text};
 
+/// Far above any tool's name. A name that arrives in pieces stops growing here.
+const MAX_NAME_BYTES: usize = 256;
+
 #[derive(Default)]
 pub struct Fragments {
     calls: Vec<Partial>,
@@ -44,14 +47,12 @@ impl Fragments {
         let at = match self.find(&fragment) {
             Some(at) => at,
             None if id.is_empty() && name.is_empty() && fragment.arguments.is_empty() => return,
-            None => self.open(fragment.index, draft),
+            None => self.open(fragment.index, String::new(), draft),
         };
         let at = match self.calls.get(at) {
             Some(call) if call.is_followed_by(&fragment) => {
                 let inherited = if name.is_empty() { call.name.clone() } else { String::new() };
-                let next = self.open(fragment.index, draft);
-                self.calls.last_mut().into_iter().for_each(|call| call.name.clone_from(&inherited));
-                next
+                self.open(fragment.index, inherited, draft)
             }
             _ => at,
         };
@@ -97,22 +98,20 @@ impl Fragments {
         indexed.filter(same_id).or(identified).or(indexed.filter(unfinished))
     }
 
-    fn open(&mut self, index: Option<u64>, draft: &mut Draft) -> usize {
+    fn open(&mut self, index: Option<u64>, name: String, draft: &mut Draft) -> usize {
         let at = self.calls.len();
         self.by_index.extend(index.map(|index| (index, at)));
         self.calls.push(Partial {
             slot: draft.open(Kind::Call),
             id: String::new(),
             index,
-            name: String::new(),
+            name,
             arguments: Nesting::default(),
             named_again: false,
         });
         at
     }
 }
-
-const MAX_NAME_BYTES: usize = 256;
 
 impl Partial {
     /// Whether a fragment with this call's labels is really the start of the next.
