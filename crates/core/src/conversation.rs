@@ -137,10 +137,17 @@ impl AddAssign for Usage {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Delta {
-    Text { text: String },
-    Reasoning { text: String },
+    Text {
+        text: String,
+    },
+    Reasoning {
+        text: String,
+    },
     /// What a running call has printed since its last delta.
-    Output { call: CallId, text: String },
+    Output {
+        call: CallId,
+        text: String,
+    },
 }
 
 keywords! {
@@ -201,7 +208,10 @@ pub struct Step {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
     /// From the person or from Rutter. `text` is never blank.
-    User { text: String, images: Vec<Image> },
+    User {
+        text: String,
+        images: Vec<Image>,
+    },
     Step(Step),
 }
 

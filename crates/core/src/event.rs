@@ -26,6 +26,8 @@ pub enum Fact {
     SessionCreated {
         parent: Option<SessionId>,
     },
+    /// The events so far came from a file, so their workspace and mode grant nothing here.
+    SessionImported,
     /// Accepted input. It reaches the model with the next request, or the next turn if it is queued.
     UserMessage(Message),
     /// Rutter's own words to the model, sent with the next request.
@@ -42,6 +44,10 @@ pub enum Fact {
         from: Head,
         #[serde(flatten)]
         settings: Settings,
+    },
+    /// A resume found the world changed, and parked the session.
+    ResumeBlocked {
+        reason: String,
     },
     CancelRequested,
     TurnEnded {
@@ -178,8 +184,13 @@ keywords! {
 pub enum Input {
     Message(Message),
     /// Names the turn by the `seq` of its start, so that a late cancel spares the next one.
-    Cancel { turn: Seq },
-    Resolve { call: CallId, decision: Decision },
+    Cancel {
+        turn: Seq,
+    },
+    Resolve {
+        call: CallId,
+        decision: Decision,
+    },
 }
 
 impl Fact {

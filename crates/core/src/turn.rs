@@ -76,11 +76,35 @@ keywords! {
 }
 
 keywords! {
+    #[derive(Default)]
     Status {
+        #[default]
         Idle = "idle",
         Running = "running",
         Waiting = "waiting",
         Interrupted = "interrupted",
         Parked = "parked",
+    }
+}
+
+impl TurnOptions {
+    /// These options, with `fallback`'s wherever they are silent.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            workspace: self.workspace.or(fallback.workspace),
+            mode: self.mode.or(fallback.mode),
+            model: self.model.or(fallback.model),
+            effort: self.effort.or(fallback.effort),
+            limits: Limits {
+                max_steps: self.limits.max_steps.or(fallback.limits.max_steps),
+                timeout_ms: self.limits.timeout_ms.or(fallback.limits.timeout_ms),
+            },
+        }
+    }
+}
+
+impl From<Settings> for TurnOptions {
+    fn from(Settings { workspace, mode, model, effort, limits, .. }: Settings) -> Self {
+        Self { workspace: Some(workspace), mode: Some(mode), model: Some(model), effort, limits }
     }
 }

@@ -1,0 +1,105 @@
+//! The model's view of a session. It only grows, but for a logged [`Repair`].
+
+use crate::{Image, Item, Repair};
+
+/// Vendors take as few as 20 full-size images, and 20 MB of base64, in one request.
+const MAX_IMAGES: usize = 20;
+const MAX_IMAGE_BYTES: u64 = 12_000_000;
+
+/// Part of the encoding: a logged request is rebuilt with these words.
+const IMAGE_NOTE: &str = "\n[An image here is no longer shown.]";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Context {
+    items: Vec<Item>,
+    /// The size of each image still shown, oldest first.
+    image_sizes: Vec<u64>,
+    revision: u64,
+}
+
+impl Context {
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    /// Changes whenever an item that was already here does.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn has_images(&self) -> bool {
+        !self.image_sizes.is_empty()
+    }
+
+    /// Whether some step would still carry reasoning or other fields back to its origin.
+    pub fn has_owned_steps(&self) -> bool {
+        self.items.iter().any(|item| matches!(item, Item::Step(step) if !step.disowned))
+    }
+
+    pub fn ends_unanswered(&self) -> bool {
+        matches!(self.items.last(), Some(Item::User { .. }))
+    }
+
+    /// The repair that leaves room for `coming` images. It frees half the budget, as each costs the cache.
+    pub(crate) fn room_for<'a>(&self, coming: impl Iterator<Item = &'a Image>) -> Option<Repair> {
+        let (mut count, mut bytes) =
+            coming.fold((0, 0u64), |(n, sum), image| (n + 1, sum.saturating_add(image.bytes)));
+        let held = self.image_sizes.iter().fold(bytes, |sum, size| sum.saturating_add(*size));
+        if !self.has_images() || (count + self.image_sizes.len() <= MAX_IMAGES && held <= MAX_IMAGE_BYTES) {
+            return None;
+        }
+        let fits = |size: &&u64| {
+            count += 1;
+            bytes = bytes.saturating_add(**size);
+            count <= MAX_IMAGES / 2 && bytes <= MAX_IMAGE_BYTES / 2
+        };
+        Some(Repair::Images { keep: self.image_sizes.iter().rev().take_while(fits).count() })
+    }
+
+    pub(crate) fn push(&mut self, item: Item) {
+        self.image_sizes.extend(item.images().map(|image| image.bytes));
+        self.items.push(item);
+    }
+
+    pub(crate) fn repair(&mut self, repair: Repair) {
+        self.revision += 1;
+        match repair {
+            Repair::Reasoning => self.disown_from(0),
+            Repair::Images { keep } => self.drop_images(self.image_sizes.len().saturating_sub(keep)),
+            Repair::Unanswered => {
+                while self.items.pop_if(|item| matches!(item, Item::User { .. })).is_some() {}
+            }
+        }
+        self.image_sizes = self.items.iter().flat_map(Item::images).map(|image| image.bytes).collect();
+    }
+
+    fn drop_images(&mut self, mut excess: usize) {
+        // Signed reasoning is valid only while everything before it is unchanged.
+        if let Some(first) = self.items.iter().position(|item| excess > 0 && item.images().next().is_some()) {
+            self.disown_from(first + 1);
+        }
+        let mut strip = |text: &mut String, images: &mut Vec<Image>| {
+            let count = excess.min(images.len());
+            images.drain(..count).for_each(|_| text.push_str(IMAGE_NOTE));
+            excess -= count;
+        };
+        for item in &mut self.items {
+            match item {
+                Item::User { text, images } => strip(text, images),
+                Item::Step(step) => {
+                    for exchange in &mut step.exchanges {
+                        strip(&mut exchange.output.text, &mut exchange.output.images);
+                    }
+                }
+            }
+        }
+    }
+
+    fn disown_from(&mut self, first: usize) {
+        for item in self.items.iter_mut().skip(first) {
+            if let Item::Step(step) = item {
+                step.disowned = true;
+            }
+        }
+    }
+}

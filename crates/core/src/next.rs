@@ -1,0 +1,92 @@
+//! What a running turn does next.
+
+use crate::{Fact, Item, OpenCall, Outcome, Phase, Repair, Session, Stop};
+
+/// A batch that has failed this often, with no success in between, earns a warning.
+const WARN_AT_REPEATS: u32 = 3;
+/// At this many the turn ends.
+const MAX_REPEATS: u32 = 8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    /// Log these facts and send the request that the last one stands for.
+    Ask(Vec<Fact>),
+    Call {
+        calls: Vec<OpenCall>,
+        stop: Stop,
+    },
+    /// Log this fact and leave the loop.
+    Leave(Fact),
+}
+
+impl Fact {
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::TurnEnded { outcome: Outcome::Failed, reason: Some(reason.into()) }
+    }
+
+    pub(crate) fn ended(outcome: Outcome) -> Self {
+        Self::TurnEnded { outcome, reason: None }
+    }
+
+    /// Tagged, so that the model does not take it for the person's words.
+    pub fn notice(text: impl std::fmt::Display) -> Self {
+        Self::Notice { text: format!("<rutter>{text}</rutter>") }
+    }
+}
+
+impl Session {
+    /// `must_stop` is a reason from outside to leave, which yields to open calls and to the turn's own end.
+    /// Returns `None` unless a turn is running.
+    pub fn next(&self, must_stop: Option<Fact>) -> Option<Next> {
+        let turn = self.turn.as_ref().filter(|turn| turn.interrupted.is_none())?;
+        let steered = self.unsent_options.is_some();
+        let max_steps = self.settings.as_ref().and_then(|settings| settings.limits.max_steps);
+        let end = match &turn.phase {
+            Phase::Calling(batch) => {
+                return Some(Next::Call { calls: batch.calls.clone(), stop: batch.stop });
+            }
+            _ if turn.cancel_requested => Some(Fact::ended(Outcome::Cancelled)),
+            Phase::Answered(stop) if !steered => Some(match stop {
+                Stop::Finished => Fact::ended(Outcome::Completed),
+                Stop::Length => Fact::failed(
+                    "the reply was cut short by the model's token limit; ask it to go on, \
+                     or raise max_output_tokens",
+                ),
+                Stop::Refused => {
+                    Fact::failed("the model or its provider refused to answer; reword the request")
+                }
+            }),
+            _ if turn.repeats >= MAX_REPEATS && !steered => Some(Fact::failed(format!(
+                "the model made the same failing call {MAX_REPEATS} times; tell it what to do instead"
+            ))),
+            _ if max_steps.is_some_and(|max| turn.steps >= max) => {
+                Some(Fact::failed(format!("the limit of {} steps was reached (--max-steps)", turn.steps)))
+            }
+            _ => must_stop,
+        };
+        Some(end.map_or_else(|| Next::Ask(self.request(turn.repeats)), Next::Leave))
+    }
+
+    fn request(&self, repeats: u32) -> Vec<Fact> {
+        // `unsent` is empty and the context ends on a step only the first time that step is followed up.
+        let fresh = self.unsent.is_empty() && !self.context.ends_unanswered();
+        let warning = (fresh && repeats == WARN_AT_REPEATS).then(|| {
+            Fact::notice(format_args!(
+                "This exact call has now failed {repeats} times. Repeating it will end the turn. \
+                 Read the error, then try another way or say what blocks you."
+            ))
+        });
+        let room =
+            self.context.room_for(self.unsent.iter().flat_map(Item::images)).map(Fact::ContextRepaired);
+        warning.into_iter().chain(room).chain([Fact::ModelRequest]).collect()
+    }
+
+    /// Whether this repair would change the next request. An unchanged one is never sent after a refusal.
+    pub fn can_repair(&self, repair: Repair) -> bool {
+        match repair {
+            Repair::Reasoning => self.context.has_owned_steps(),
+            Repair::Images { .. } => self.context.has_images(),
+            Repair::Unanswered => self.context.ends_unanswered(),
+        }
+    }
+}

@@ -1,0 +1,391 @@
+//! The state of a session: a fold over its events, which also checks that each could have happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Block, CallId, CallStatus, Context, Digest, Event, Exchange, Fact, InputId, Interruption, Item, Message,
+    Millis, Origin, Outcome, Output, Prefix, Recovery, Seen, Seq, SessionId, Settings, Status, Step, Stop,
+    TurnOptions, Versioned, text,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Session {
+    pub seq: Seq,
+    /// The time of the last event.
+    pub at: Millis,
+    /// Those of the latest run, unless it ran elsewhere.
+    pub settings: Option<Settings>,
+    pub turn: Option<Turn>,
+    pub prefix: Option<Prefix>,
+    pub context: Context,
+    /// The event that each input became.
+    pub inputs: BTreeMap<InputId, Seq>,
+    pub seen: BTreeMap<String, Seen>,
+    pub state: BTreeMap<String, Versioned>,
+    /// How many calls have been proposed.
+    pub calls: u64,
+    /// Messages and notices that the next request will carry.
+    pub(crate) unsent: Vec<Item>,
+    /// What the latest message in `unsent` asked for.
+    pub(crate) unsent_options: Option<TurnOptions>,
+    pub(crate) queue: Vec<Message>,
+    /// The last turn did not complete, so waiting messages start none until the person speaks again.
+    pub(crate) held: bool,
+    summary: Summary,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Turn {
+    pub started: Seq,
+    /// Its latest run.
+    pub run: Seq,
+    pub interrupted: Option<Interruption>,
+    /// Why the last resume was refused.
+    pub blocked: Option<String>,
+    pub cancel_requested: bool,
+    pub phase: Phase,
+    pub steps: u64,
+    /// Time spent running, over all its runs.
+    pub spent_ms: u64,
+    pub tools_used: BTreeSet<String>,
+    /// How often each batch has failed since one last succeeded.
+    failures: BTreeMap<Digest, u32>,
+    /// How often the latest batch has.
+    pub(crate) repeats: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    /// The model is to speak next.
+    Ready,
+    Asking,
+    Calling(Batch),
+    Answered(Stop),
+}
+
+/// A reply whose calls have not all been answered.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Batch {
+    pub stop: Stop,
+    pub calls: Vec<OpenCall>,
+    origin: Origin,
+    blocks: Vec<Block>,
+    /// Call blocks whose `function_call` is yet to come.
+    unnamed: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenCall {
+    pub call: CallId,
+    pub name: String,
+    pub arguments: String,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    Proposed,
+    Dispatched(Recovery),
+    Parked { evidence: String },
+    Answered(Output),
+}
+
+/// A session's line in the list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub title: String,
+    pub workspace: PathBuf,
+    pub status: Status,
+    pub parent: Option<SessionId>,
+    pub model: String,
+    pub created_at: Millis,
+    /// When a turn last started or ended.
+    pub updated_at: Millis,
+    /// What is wrong with its log, if it was set aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+}
+
+/// An event that cannot follow those before it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("event {seq} {problem}")]
+pub struct Violation {
+    pub seq: Seq,
+    pub problem: &'static str,
+}
+
+type Checked<T = ()> = Result<T, &'static str>;
+
+fn require(holds: bool, problem: &'static str) -> Checked {
+    if holds { Ok(()) } else { Err(problem) }
+}
+
+impl Session {
+    /// After an error the state is not to be used.
+    pub fn apply(&mut self, event: &Event) -> Result<(), Violation> {
+        self.fold(event).map_err(|problem| Violation { seq: event.seq, problem })
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary { status: self.status(), ..self.summary.clone() }
+    }
+
+    pub fn status(&self) -> Status {
+        match &self.turn {
+            None if self.backlog().is_some() => Status::Interrupted,
+            None => Status::Idle,
+            Some(turn) if turn.interrupted.is_none() => Status::Running,
+            Some(turn) if turn.blocked.is_some() || !self.parked().is_empty() => Status::Parked,
+            Some(_) => Status::Interrupted,
+        }
+    }
+
+    /// The calls of the batch in progress, in the model's order.
+    pub fn open_calls(&self) -> &[OpenCall] {
+        match &self.turn {
+            Some(Turn { phase: Phase::Calling(batch), .. }) => &batch.calls,
+            _ => &[],
+        }
+    }
+
+    fn fold(&mut self, event: &Event) -> Checked {
+        require(event.seq == self.seq + 1, "is out of order")?;
+        require((event.seq == 1) == matches!(event.fact, Fact::SessionCreated { .. }), "is out of place")?;
+        if let Some(input) = &event.input {
+            require(self.inputs.insert(input.clone(), event.seq).is_none(), "repeats an input")?;
+        }
+        if let Some(turn) = &mut self.turn {
+            let naming = matches!(&turn.phase, Phase::Calling(batch) if batch.unnamed > 0);
+            require(
+                naming == matches!(event.fact, Fact::FunctionCall { .. }),
+                "does not match the reply's calls",
+            )?;
+            if turn.interrupted.is_none() && !matches!(event.fact, Fact::RunInterrupted { .. }) {
+                turn.spent_ms = turn.spent_ms.saturating_add(event.at.saturating_sub(self.at));
+            }
+        }
+        (self.seq, self.at) = (event.seq, event.at);
+
+        match &event.fact {
+            Fact::SessionCreated { parent } => {
+                (self.summary.parent, self.summary.created_at) = (parent.clone(), event.at);
+            }
+            Fact::SessionImported => {
+                (self.settings, self.held) = (None, true);
+                self.unsent_options.iter_mut().for_each(|options| *options = TurnOptions::default());
+                self.queue.iter_mut().for_each(|message| message.options = TurnOptions::default());
+            }
+            Fact::UserMessage(message) => self.accept(message)?,
+            Fact::Notice { text } => {
+                require(!text.trim().is_empty(), "is blank")?;
+                self.unsent.push(Item::User { text: text.clone(), images: Vec::new() });
+            }
+            Fact::TurnStarted(settings) => self.start_turn(settings)?,
+            Fact::RunInterrupted { cause } => self.running()?.interrupted = Some(*cause),
+            Fact::RunResumed { parent, from, settings } => {
+                require(self.open_calls().is_empty(), "resumes before every call has settled")?;
+                let turn = self.stopped()?;
+                require(*parent == turn.run && from.seq == event.seq - 1, "resumes from the wrong place")?;
+                (turn.run, turn.interrupted, turn.blocked) = (event.seq, None, None);
+                self.adopt(settings);
+            }
+            Fact::ResumeBlocked { reason } => self.stopped()?.blocked = Some(reason.clone()),
+            Fact::CancelRequested => self.running()?.cancel_requested = true,
+            Fact::TurnEnded { outcome, .. } => {
+                require(self.open_calls().is_empty(), "ends a turn with unanswered calls")?;
+                self.turn.take().ok_or("ends no turn")?;
+                self.held = *outcome != Outcome::Completed;
+                self.summary.updated_at = event.at;
+            }
+            Fact::Prefix(prefix) => {
+                self.between_steps()?;
+                self.prefix = Some(prefix.clone());
+            }
+            Fact::ModelRequest => {
+                self.between_steps()?.phase = Phase::Asking;
+                self.unsent.drain(..).for_each(|item| self.context.push(item));
+                self.unsent_options = None;
+            }
+            Fact::ModelRetry { .. } => self.asking()?.phase = Phase::Ready,
+            Fact::ContextRepaired(repair) => {
+                self.between_steps()?;
+                self.context.repair(*repair);
+            }
+            Fact::ModelResponse { blocks, stop, .. } => self.take_reply(blocks, *stop)?,
+            Fact::FunctionCall { call, name, arguments, .. } => {
+                self.calls += 1;
+                require(*call == CallId::nth(self.calls), "gives a call the wrong id")?;
+                self.running()?.tools_used.insert(name.clone());
+                let batch = self.batch()?;
+                batch.unnamed -= 1;
+                let (call, name, arguments) = (call.clone(), name.clone(), arguments.clone());
+                batch.calls.push(OpenCall { call, name, arguments, progress: Progress::Proposed });
+            }
+            Fact::ToolDispatch { call, recovery } => {
+                self.running()?;
+                let progress = self.progress(call)?;
+                require(*progress == Progress::Proposed, "dispatches a call again")?;
+                *progress = Progress::Dispatched(recovery.clone());
+            }
+            Fact::CallParked { call, evidence } => {
+                self.stopped()?;
+                let progress = self.progress(call)?;
+                require(matches!(progress, Progress::Dispatched(_)), "parks a call that is not in flight")?;
+                *progress = Progress::Parked { evidence: evidence.clone() };
+            }
+            Fact::FunctionResponse { call, output, seen } => {
+                self.seen.extend(seen.iter().map(|seen| (seen.path.clone(), seen.clone())));
+                self.answer(call, output)?;
+            }
+            Fact::StateChanged { key, state } => {
+                let current = self.state.entry(key.clone()).or_default();
+                require(state.version == current.version + 1, "skips a version")?;
+                *current = state.clone();
+            }
+            Fact::InputIgnored { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, message: &Message) -> Checked {
+        require(!message.text.trim().is_empty(), "is blank")?;
+        if self.summary.title.is_empty() {
+            self.summary.title = text::one_line(&message.text, 80);
+        }
+        if message.queued && self.turn.is_some() {
+            self.queue.push(message.clone());
+        } else {
+            self.send_next(message.clone());
+        }
+        self.held = false;
+        Ok(())
+    }
+
+    fn send_next(&mut self, message: Message) {
+        self.unsent.push(Item::User { text: message.text, images: message.images });
+        self.unsent_options = Some(message.options);
+    }
+
+    fn start_turn(&mut self, settings: &Settings) -> Checked {
+        require(self.turn.is_none(), "starts a turn within another")?;
+        if self.unsent_options.is_none() {
+            require(!self.queue.is_empty(), "starts a turn with no message")?;
+            let message = self.queue.remove(0);
+            self.send_next(message);
+        }
+        self.turn = Some(Turn {
+            started: self.seq,
+            run: self.seq,
+            interrupted: None,
+            blocked: None,
+            cancel_requested: false,
+            phase: Phase::Ready,
+            steps: 0,
+            spent_ms: 0,
+            tools_used: BTreeSet::new(),
+            failures: BTreeMap::new(),
+            repeats: 0,
+        });
+        self.adopt(settings);
+        Ok(())
+    }
+
+    fn adopt(&mut self, settings: &Settings) {
+        self.summary.workspace.clone_from(&settings.workspace);
+        self.summary.model.clone_from(&settings.model);
+        self.summary.updated_at = self.at;
+        self.settings = Some(settings.clone());
+    }
+
+    fn take_reply(&mut self, blocks: &[Block], stop: Stop) -> Checked {
+        let origin = self.prefix.as_ref().ok_or("answers a request with no prefix")?.origin.clone();
+        let blocks = blocks.to_vec();
+        let unnamed = blocks.iter().filter(|block| matches!(block, Block::Call { .. })).count();
+        let turn = self.asking()?;
+        turn.steps += 1;
+        if unnamed > 0 {
+            turn.phase = Phase::Calling(Batch { stop, calls: Vec::new(), origin, blocks, unnamed });
+        } else {
+            turn.phase = Phase::Answered(stop);
+            self.context.push(Item::Step(Step { origin, blocks, exchanges: Vec::new(), disowned: false }));
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, call: &CallId, output: &Output) -> Checked {
+        let progress = self.progress(call)?;
+        require(!matches!(progress, Progress::Answered(_)), "answers a call again")?;
+        let refused = output.status == CallStatus::Error;
+        require(
+            refused || *progress != Progress::Proposed,
+            "has a result for a call that was not dispatched",
+        )?;
+        require(!output.text.trim().is_empty(), "is blank")?;
+        *progress = Progress::Answered(output.clone());
+
+        if self.open_calls().iter().all(|open| matches!(open.progress, Progress::Answered(_)))
+            && let Some(turn) = &mut self.turn
+            && let Phase::Calling(batch) = std::mem::replace(&mut turn.phase, Phase::Ready)
+        {
+            let exchanges = batch.calls.into_iter().filter_map(OpenCall::into_exchange).collect::<Vec<_>>();
+            turn.count_failure(&exchanges);
+            let step = Step { origin: batch.origin, blocks: batch.blocks, exchanges, disowned: false };
+            self.context.push(Item::Step(step));
+        }
+        Ok(())
+    }
+
+    fn running(&mut self) -> Checked<&mut Turn> {
+        self.turn.as_mut().filter(|turn| turn.interrupted.is_none()).ok_or("needs a running turn")
+    }
+
+    fn stopped(&mut self) -> Checked<&mut Turn> {
+        self.turn.as_mut().filter(|turn| turn.interrupted.is_some()).ok_or("needs an interrupted turn")
+    }
+
+    fn asking(&mut self) -> Checked<&mut Turn> {
+        Some(self.running()?).filter(|turn| turn.phase == Phase::Asking).ok_or("follows no request")
+    }
+
+    fn between_steps(&mut self) -> Checked<&mut Turn> {
+        require(self.open_calls().is_empty(), "comes between a call and its result")?;
+        self.running()
+    }
+
+    fn batch(&mut self) -> Checked<&mut Batch> {
+        match &mut self.turn {
+            Some(Turn { phase: Phase::Calling(batch), .. }) => Ok(batch),
+            _ => Err("names no open call"),
+        }
+    }
+
+    fn progress(&mut self, call: &CallId) -> Checked<&mut Progress> {
+        let open = self.batch()?.calls.iter_mut().find(|open| open.call == *call);
+        open.map(|open| &mut open.progress).ok_or("names no open call")
+    }
+}
+
+impl Turn {
+    fn count_failure(&mut self, exchanges: &[Exchange]) {
+        if exchanges.iter().all(|exchange| exchange.output.status == CallStatus::Ok) {
+            self.failures.clear();
+            self.repeats = 0;
+            return;
+        }
+        let parts = exchanges.iter().flat_map(|exchange| [&exchange.name, &exchange.arguments]);
+        let fingerprint = parts.fold(Digest::START, |digest, part| digest.chain(part.as_bytes()));
+        let count = self.failures.entry(fingerprint).or_default();
+        *count += 1;
+        self.repeats = *count;
+    }
+}
+
+impl OpenCall {
+    fn into_exchange(self) -> Option<Exchange> {
+        let Progress::Answered(output) = self.progress else { return None };
+        Some(Exchange { call: self.call, name: self.name, arguments: self.arguments, output })
+    }
+}

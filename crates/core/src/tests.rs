@@ -1,0 +1,192 @@
+use super::*;
+
+fn settings() -> Settings {
+    Settings {
+        workspace: "/w".into(),
+        workspace_id: "1".into(),
+        mode: Mode::Workspace,
+        model: "p/m".into(),
+        effort: None,
+        limits: Limits::default(),
+        date: "2030-01-01".into(),
+    }
+}
+
+fn message(text: &str, queued: bool) -> Fact {
+    Fact::UserMessage(Message { text: text.into(), queued, ..Message::default() })
+}
+
+fn result(n: u64, output: Output) -> Fact {
+    Fact::FunctionResponse { call: CallId::nth(n), output, seen: None }
+}
+
+fn dispatch(n: u64, recovery: Recovery) -> Fact {
+    Fact::ToolDispatch { call: CallId::nth(n), recovery }
+}
+
+impl Session {
+    fn try_log(&mut self, fact: Fact) -> Result<(), Violation> {
+        let event = Event { seq: self.seq + 1, at: self.at + 10, input: None, fact };
+        let stored = serde_json::to_string(&event).unwrap();
+        assert_eq!(serde_json::from_str::<Event>(&stored).unwrap(), event);
+        self.apply(&event)
+    }
+
+    fn log(&mut self, facts: impl IntoIterator<Item = Fact>) {
+        facts.into_iter().for_each(|fact| self.try_log(fact).unwrap());
+    }
+
+    fn begun() -> Self {
+        let origin = Origin { provider: "p".into(), protocol: Protocol::Anthropic, model: "m".into() };
+        let prefix =
+            Prefix { origin, system: "s".into(), tools: vec![], settings: Default::default(), encoder: 1 };
+        let mut session = Self::default();
+        session.log([Fact::SessionCreated { parent: None }, message("go", false)]);
+        session.log(session.start(settings()).unwrap());
+        session.log([Fact::Prefix(prefix)]);
+        session
+    }
+
+    /// Takes a step in which the model makes one call for each of `arguments`.
+    fn step(&mut self, arguments: &[&str]) {
+        let Some(Next::Ask(facts)) = self.next(None) else { panic!("{:?}", self.next(None)) };
+        self.log(facts);
+        let blocks =
+            arguments.iter().map(|_| Block::Call { id: "x".into(), opaque: Default::default() }).collect();
+        self.log([Fact::ModelResponse { blocks, stop: Stop::Finished, usage: Usage::default() }]);
+        for arguments in arguments {
+            let (call, arguments) = (CallId::nth(self.calls + 1), arguments.to_string());
+            self.log([Fact::FunctionCall { call, name: "T".into(), parent: None, arguments }]);
+        }
+    }
+
+    fn outline(&self) -> Vec<String> {
+        let line = |item: &Item| match item {
+            Item::User { text, .. } => text.clone(),
+            Item::Step(step) => step.exchanges.iter().map(|each| each.output.text.as_str()).collect(),
+        };
+        self.context.items().iter().map(line).collect()
+    }
+}
+
+#[test]
+fn steering_waits_for_the_batch_and_results_keep_the_models_order() {
+    let mut session = Session::begun();
+    session.step(&["a", "b"]);
+    session.log([dispatch(1, Recovery::Unknown), dispatch(2, Recovery::Unknown), result(2, Output::ok("2"))]);
+    session.log([message("steer", false), message("later", true), result(1, Output::ok("1"))]);
+    session.step(&[]);
+    assert_eq!(session.outline(), ["go", "12", "steer", ""]);
+
+    assert_eq!(session.next(None), Some(Next::Leave(Fact::ended(Outcome::Completed))));
+    session.log([Fact::ended(Outcome::Completed)]);
+    session.log(session.start(settings()).unwrap());
+    session.step(&[]);
+    assert_eq!(session.outline()[4], "later");
+}
+
+#[test]
+fn steering_that_meets_the_answer_gets_a_step() {
+    let mut session = Session::begun();
+    session.step(&[]);
+    session.log([message("also", false)]);
+    assert_eq!(session.next(None), Some(Next::Ask(vec![Fact::ModelRequest])));
+}
+
+#[test]
+fn a_cancelled_turn_holds_its_queue_until_the_person_speaks() {
+    let mut session = Session::begun();
+    session.log([message("later", true), Fact::CancelRequested, Fact::ended(Outcome::Cancelled)]);
+    assert_eq!((session.backlog(), session.status()), (None, Status::Idle));
+    session.log([message("again", false)]);
+    assert!(session.backlog().is_some());
+}
+
+#[test]
+fn impossible_histories_are_named() {
+    let cases = [
+        (vec![result(1, Output::ok("x"))], "has a result for a call that was not dispatched"),
+        (vec![dispatch(1, Recovery::Unknown), dispatch(1, Recovery::Unknown)], "dispatches a call again"),
+        (vec![dispatch(7, Recovery::Unknown)], "names no open call"),
+        (vec![Fact::ModelRequest], "comes between a call and its result"),
+        (vec![Fact::ended(Outcome::Completed)], "ends a turn with unanswered calls"),
+        (vec![Fact::TurnStarted(settings())], "starts a turn within another"),
+    ];
+    for (facts, problem) in cases {
+        let mut session = Session::begun();
+        session.step(&["a"]);
+        let found = facts.into_iter().find_map(|fact| session.try_log(fact).err());
+        assert_eq!(found.map(|violation| violation.problem), Some(problem));
+    }
+}
+
+#[test]
+fn alternating_failures_are_warned_of_and_then_end_the_turn() {
+    let mut session = Session::begun();
+    while matches!(session.next(None), Some(Next::Ask(_))) {
+        session.step(&[["a", "b"][session.calls as usize % 2]]);
+        session.log([result(session.calls, Output::error("no"))]);
+    }
+    assert_eq!(session.calls, 15);
+    assert_eq!(session.outline().iter().filter(|line| line.contains("failed 3 times")).count(), 2);
+}
+
+#[test]
+fn old_images_make_room_and_take_later_reasoning_with_them() {
+    let mut session = Session::begun();
+    let image = Image { blob: Digest::START, media_type: "image/png".into(), bytes: 10 };
+    for n in 1..=21 {
+        session.step(&["a"]);
+        let output = Output { images: vec![image.clone()], ..Output::ok("picture") };
+        session.log([dispatch(n, Recovery::Repeatable), result(n, output)]);
+    }
+    session.step(&[]);
+    let items = session.context.items();
+    assert_eq!(items.iter().flat_map(Item::images).count(), 10);
+    assert!(session.outline()[11].contains("no longer shown") && session.outline()[12] == "picture");
+    let disowned = |n: usize| matches!(&items[n], Item::Step(step) if step.disowned);
+    assert_eq!((disowned(1), disowned(2), disowned(22)), (false, true, false));
+}
+
+#[test]
+fn every_row_of_the_recovery_table() {
+    let (old, new) = (Digest::of(b"old"), Digest::of(b"new"));
+    let probe =
+        Progress::Dispatched(Recovery::Probe(Probe { path: "/f".into(), before: Some(old), after: new }));
+    let cases = [
+        (Progress::Proposed, Evidence::None, "Error: not run"),
+        (Progress::Dispatched(Recovery::Repeatable), Evidence::None, "Error: interrupted"),
+        (probe.clone(), Evidence::File(Some(new)), "The change to /f was applied"),
+        (probe.clone(), Evidence::File(Some(old)), "Error: not applied"),
+        (probe.clone(), Evidence::File(None), "parked: /f holds neither"),
+        (probe, Evidence::Unreadable("denied".into()), "parked: /f cannot be read"),
+        (
+            Progress::Dispatched(Recovery::Unknown),
+            Evidence::Output("hi".into()),
+            "parked: Its output so far:\nhi",
+        ),
+        (Progress::Answered(Output::ok("x")), Evidence::None, "nothing"),
+    ];
+    for (progress, evidence, expected) in cases {
+        let call = OpenCall { call: CallId::nth(1), name: "T".into(), arguments: String::new(), progress };
+        let verdict = match call.verdict(evidence) {
+            Some(Fact::FunctionResponse { output, .. }) => output.text,
+            Some(Fact::CallParked { evidence, .. }) => format!("parked: {evidence}"),
+            _ => "nothing".to_owned(),
+        };
+        assert!(verdict.starts_with(expected), "{verdict}");
+    }
+}
+
+#[test]
+fn a_resume_tells_what_changed_and_does_not_count_the_pause() {
+    let mut session = Session::begun();
+    session.at += 1_000_000;
+    session.log([Fact::RunInterrupted { cause: Interruption::Crash }]);
+    let head = Head { seq: session.seq, digest: Digest::START };
+    session.log(session.resume(Settings { mode: Mode::ReadOnly, ..settings() }, head).unwrap());
+    assert_eq!(session.resume(settings(), head), Err(Refusal::Busy));
+    assert_eq!(session.turn.as_ref().unwrap().spent_ms, 20);
+    session.step(&[]);
+    assert_eq!(session.outline(), ["go", "<rutter>The mode is now read-only.</rutter>", ""]);
+}
