@@ -1,1 +1,29 @@
-//! The one loop and the one dispatcher.
+//! The one loop and the one dispatcher. The log, the model, the tools and the clock are handed in.
+
+mod agent;
+mod dispatch;
+mod journal;
+mod owner;
+mod prompt;
+mod replay;
+mod request;
+
+pub use agent::*;
+pub use journal::*;
+pub use owner::*;
+pub use prompt::*;
+pub use replay::*;
+
+use rutter_core::Refusal;
+use rutter_store::StoreError;
+use rutter_tools::Halted;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Halted(#[from] Halted),
+}

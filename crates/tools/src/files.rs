@@ -25,6 +25,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::charset::decode_text;
 pub use self::open::probe_file;
 pub use self::picture::{Picture, PictureError, fit_image};
 use crate::tool::{parse_arguments, spec_of};

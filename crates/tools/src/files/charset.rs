@@ -28,6 +28,11 @@ pub(super) fn is_binary(start: &[u8]) -> bool {
     }
 }
 
+/// The text that a file with these bytes would be read as. `None`: it is binary.
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
+    (!is_binary(bytes)).then(|| Charset::of(bytes).encoding.decode(bytes).0.into_owned())
+}
+
 impl Charset {
     pub fn of(bytes: &[u8]) -> Self {
         let (encoding, bom_bytes) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(bytes), 0));

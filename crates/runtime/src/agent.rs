@@ -1,0 +1,190 @@
+//! The loop: ask the state what is next, commit, act.
+
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rutter_core::{CallId, Env, Fact, Interruption, Next, Prefix, Repair, Session};
+use rutter_models::{ErrorKind, Model, ModelError, Reply};
+use rutter_tools::{Access, Authorities, Halted, Resource, Tool};
+use tokio_util::sync::CancellationToken;
+
+use crate::dispatch::Dispatcher;
+use crate::request::RequestBuilder;
+use crate::{Journal, Update};
+
+/// All that a run is handed.
+pub struct Run {
+    pub model: Arc<dyn Model>,
+    /// Its system text is used only if the session has none yet.
+    pub prefix: Prefix,
+    pub tools: Vec<Arc<dyn Tool>>,
+    pub env: Arc<Env>,
+    pub authorities: Arc<Authorities>,
+    /// How many requests the provider may be sent at once, by all sessions.
+    pub max_requests: usize,
+    /// The tokens that may be spent while nobody watches.
+    pub unattended_budget: u64,
+    /// Interrupts the run, so that it can be resumed.
+    pub shutdown: CancellationToken,
+}
+
+impl Run {
+    /// A tool that the interrupted turn has used and that this run would lack.
+    pub fn missing_tool(&self, session: &Session) -> Option<String> {
+        let (turn, prefix) = session.turn.as_ref().zip(session.prefix.as_ref())?;
+        let mut used =
+            prefix.tools.iter().map(|spec| &spec.name).filter(|name| turn.tools_used.contains(*name));
+        used.find(|name| self.tools.iter().all(|tool| tool.spec().name != **name)).cloned()
+    }
+}
+
+/// Drives the run that has just been started, until its turn ends or it is interrupted.
+pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
+    let (stop, settings, spent_ms, prefix) = journal.decide(|draft| {
+        let mut prefix = run.prefix.clone();
+        if let Some(old) = &draft.session.prefix {
+            prefix.system.clone_from(&old.system);
+        }
+        if draft.session.prefix.as_ref() != Some(&prefix) {
+            draft.stage([Fact::Prefix(prefix.clone())]);
+        }
+        let spent_ms = draft.session.turn.as_ref().map_or(0, |turn| turn.spent_ms);
+        (draft.stop.clone(), draft.session.settings.clone(), spent_ms, prefix)
+    })?;
+    let Some(settings) = settings else { return Ok(()) };
+
+    let must_stop = OnceLock::new();
+    let mut agent = Agent {
+        dispatcher: Dispatcher::new(&journal, &run, &settings, stop.clone()),
+        builder: RequestBuilder::new(prefix),
+        journal: &journal,
+        run: &run,
+        stop: &stop,
+        must_stop: &must_stop,
+        failures: 0,
+        unattended_tokens: 0,
+    };
+    let time_limit = async {
+        let Some(limit_ms) = settings.limits.timeout_ms else { return std::future::pending().await };
+        tokio::time::sleep(Duration::from_millis(limit_ms.saturating_sub(spent_ms))).await;
+        Fact::failed(format!(
+            "the time limit of {:?} was reached (--timeout)",
+            Duration::from_millis(limit_ms)
+        ))
+    };
+    let mut drive = pin!(agent.drive());
+    let reason = tokio::select! {
+        biased;
+        () = run.shutdown.cancelled() => Fact::RunInterrupted { cause: Interruption::Shutdown },
+        reason = time_limit => reason,
+        result = &mut drive => return result,
+    };
+    must_stop.get_or_init(|| reason);
+    stop.cancel();
+    drive.await
+}
+
+struct Agent<'a> {
+    journal: &'a Journal,
+    run: &'a Run,
+    dispatcher: Dispatcher<'a>,
+    builder: RequestBuilder,
+    stop: &'a CancellationToken,
+    /// The first reason to leave that does not follow from the log.
+    must_stop: &'a OnceLock<Fact>,
+    /// Requests that have failed since the last reply.
+    failures: u32,
+    unattended_tokens: u64,
+}
+
+impl Agent<'_> {
+    async fn drive(&mut self) -> Result<(), Halted> {
+        loop {
+            let next = self.journal.decide(|draft| {
+                let next = draft.session.next(self.must_stop.get().cloned());
+                match &next {
+                    Some(Next::Ask(facts)) => draft.stage(facts.clone()),
+                    Some(Next::Leave(fact)) => draft.stage([fact.clone()]),
+                    Some(Next::Call { .. }) | None => {}
+                }
+                next
+            })?;
+            match next {
+                Some(Next::Ask(_)) => self.ask().await?,
+                // The reply and its calls go to disk with the first T1.
+                Some(Next::Call { calls, stop }) => self.dispatcher.batch(calls, stop).await?,
+                Some(Next::Leave(_)) | None => return self.journal.commit().await,
+            }
+        }
+    }
+
+    async fn ask(&mut self) -> Result<(), Halted> {
+        self.journal.commit().await?;
+        let items = self.journal.read(|session| self.builder.unseen(session));
+        let body = self.builder.build(items, &*self.journal.store).await;
+        let body = body.map_err(|error| self.journal.fail(&error))?;
+        let respond = async {
+            let provider = Resource::Provider(self.run.prefix.origin.provider.clone());
+            let slot =
+                self.run.authorities.enqueue(provider, Access::Shared { limit: self.run.max_requests });
+            slot.granted().await;
+            self.run.model.respond(body, &|delta| self.journal.publish(Update::Delta(delta))).await
+        };
+        match self.stop.run_until_cancelled(respond).await {
+            Some(Ok(reply)) => self.take_reply(reply),
+            Some(Err(error)) => self.take_failure(error).await,
+            None => Ok(()),
+        }
+    }
+
+    fn take_reply(&mut self, Reply { blocks, calls, stop, usage }: Reply) -> Result<(), Halted> {
+        self.failures = 0;
+        let watched = self.journal.feed.receiver_count() > 0;
+        self.unattended_tokens =
+            if watched { 0 } else { self.unattended_tokens.saturating_add(usage.fresh()) };
+        if self.unattended_tokens > self.run.unattended_budget {
+            self.must_stop.get_or_init(|| Fact::RunInterrupted { cause: Interruption::Budget });
+        }
+        self.journal.decide(|draft| {
+            draft.stage([Fact::ModelResponse { blocks, stop, usage }]);
+            for proposed in calls {
+                let (call, name) = (CallId::nth(draft.session.calls + 1), proposed.name);
+                draft.stage([Fact::FunctionCall { call, name, parent: None, arguments: proposed.arguments }]);
+            }
+        })
+    }
+
+    /// Repairs the request, waits, or gives up. A refused request is never sent again unchanged.
+    async fn take_failure(&mut self, error: ModelError) -> Result<(), Halted> {
+        let can = |repair: &Repair| self.journal.read(|session| session.can_repair(*repair));
+        let retry =
+            |wait: Duration| Fact::ModelRetry { error: error.to_string(), wait_ms: wait.as_millis() as u64 };
+        let repair = match error.kind {
+            ErrorKind::Reasoning => Some(Repair::Reasoning),
+            ErrorKind::Image | ErrorKind::Overflow => Some(Repair::Images { keep: 0 }),
+            _ => None,
+        };
+        if let Some(repair) = repair.filter(can) {
+            return self.journal.stage([retry(Duration::ZERO), Fact::ContextRepaired(repair)]);
+        }
+
+        self.failures += 1;
+        let jitter = self.journal.decide(|draft| u64::from(draft.head.digest.0[0]) * 257)?;
+        if let Some(wait) = error.retry_wait(self.failures, jitter) {
+            self.journal.stage([retry(wait)])?;
+            self.journal.commit().await?;
+            self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
+            return Ok(());
+        }
+
+        let mut reason = error.to_string();
+        if error.kind == ErrorKind::Overflow && can(&Repair::Unanswered) {
+            // Left in, the message would sink every later turn too.
+            self.journal.stage([Fact::ContextRepaired(Repair::Unanswered)])?;
+            reason.push_str(" (the message was left out of the conversation)");
+        }
+        self.must_stop.get_or_init(|| Fact::failed(reason));
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! The one way that a call runs: bind, validate, acquire, T1, execute, T2.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rutter_core::{CallId, Fact, MAX_RESULT_BYTES, Mode, OpenCall, Output, Progress, Settings, Stop, text};
+use rutter_tools::{Access, Call, Context, Dispatched, Done, Halted, Lease, Reach, Resource, ToolError};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Journal, Run};
+
+const MAX_COMMANDS: usize = 32;
+
+pub(crate) struct Dispatcher<'a> {
+    journal: &'a Arc<Journal>,
+    run: &'a Run,
+    workspace: Arc<PathBuf>,
+    mode: Mode,
+    stop: CancellationToken,
+}
+
+/// A valid call with its place in line.
+struct Queued {
+    call: Box<dyn Call>,
+    lease: Option<Lease>,
+    /// Earlier calls of the batch that must end first. Each token fires when its call does.
+    after: Vec<CancellationToken>,
+}
+
+impl<'a> Dispatcher<'a> {
+    pub(crate) fn new(
+        journal: &'a Arc<Journal>,
+        run: &'a Run,
+        settings: &Settings,
+        stop: CancellationToken,
+    ) -> Self {
+        Self { journal, run, workspace: Arc::new(settings.workspace.clone()), mode: settings.mode, stop }
+    }
+
+    /// Runs the calls side by side, and returns only when none is running, whatever happens.
+    pub(crate) async fn batch(&self, calls: Vec<OpenCall>, stop: Stop) -> Result<(), Halted> {
+        let (mut writes, mut searches) = (Vec::new(), Vec::new());
+        let mut running = FuturesUnordered::new();
+        for open in calls.into_iter().filter(|open| open.progress == Progress::Proposed) {
+            let (context, ended) = (self.context(&open.call), CancellationToken::new());
+            // Files are claimed here, in the model's order.
+            let queued = self.bind(&open, stop, &context).map(|call| {
+                let claim = |file, access| Some(self.run.authorities.enqueue(Resource::File(file), access));
+                let (lease, after) = match call.reach() {
+                    Reach::Nothing => (None, Vec::new()),
+                    Reach::ReadsFile(file) => (claim(file, Access::Shared { limit: usize::MAX }), Vec::new()),
+                    Reach::WritesFile(file) => {
+                        writes.push(ended.clone());
+                        (claim(file, Access::Exclusive), searches.clone())
+                    }
+                    Reach::ReadsTree => {
+                        searches.push(ended.clone());
+                        (None, writes.clone())
+                    }
+                    Reach::Unknown => (None, writes.clone()),
+                };
+                Queued { call, lease, after }
+            });
+            running.push(async move {
+                let _ended = ended.drop_guard();
+                self.settle(queued, &context).await
+            });
+        }
+        let mut result = Ok(());
+        while let Some(settled) = running.next().await {
+            result = result.and(settled);
+        }
+        result
+    }
+
+    fn context(&self, call: &CallId) -> Context {
+        Context {
+            call: call.clone(),
+            workspace: self.workspace.clone(),
+            mode: self.mode,
+            env: self.run.env.clone(),
+            cancel: self.stop.clone(),
+            session: self.journal.clone(),
+        }
+    }
+
+    fn bind(&self, open: &OpenCall, stop: Stop, context: &Context) -> Result<Box<dyn Call>, ToolError> {
+        let tool = self.run.tools.iter().find(|tool| tool.spec().name == open.name).ok_or_else(|| {
+            let names =
+                self.run.tools.iter().map(|tool| tool.spec().name.as_str()).collect::<Vec<_>>().join(", ");
+            ToolError::Failed(format!(
+                "there is no tool {:?}. The tools are {names}.",
+                text::head(&open.name, 64)
+            ))
+        })?;
+        // Arguments are never repaired: a call that was cut short may look whole once it is closed.
+        let arguments = match serde_json::from_str::<Map<_, _>>(&open.arguments) {
+            Ok(arguments) => arguments,
+            Err(_) if stop == Stop::Length => {
+                let cause = "not run: the output limit cut the arguments short. Do it in smaller pieces.";
+                return Err(ToolError::Failed(cause.to_owned()));
+            }
+            Err(_) if open.arguments.trim().is_empty() => Map::new(),
+            Err(error) => {
+                return Err(ToolError::Failed(format!(
+                    "not run: the arguments are not a JSON object ({error})."
+                )));
+            }
+        };
+        tool.bind(Value::Object(arguments), context)
+    }
+
+    async fn settle(&self, queued: Result<Queued, ToolError>, context: &Context) -> Result<(), Halted> {
+        let (result, lease) = match queued {
+            Ok(Queued { call, mut lease, after }) => {
+                (self.execute(call, &mut lease, after, context).await, lease)
+            }
+            Err(refusal) => (Err(refusal), None),
+        };
+        let Done { output, seen } = match result {
+            Ok(done) => done,
+            Err(ToolError::Failed(cause)) => Output::error(cause).into(),
+            Err(ToolError::Halted(halted)) => return Err(self.journal.halt(halted)),
+        };
+        let last = self.journal.decide(|draft| {
+            draft.stage([Fact::FunctionResponse {
+                call: context.call.clone(),
+                output: bounded(output),
+                seen,
+            }]);
+            draft.release_after_commit(lease);
+            draft.session.open_calls().is_empty()
+        })?;
+        // The last T2 goes to disk with what the loop does next.
+        if last { Ok(()) } else { self.journal.commit_with_siblings().await }
+    }
+
+    async fn execute(
+        &self,
+        mut call: Box<dyn Call>,
+        lease: &mut Option<Lease>,
+        after: Vec<CancellationToken>,
+        context: &Context,
+    ) -> Result<Done, ToolError> {
+        let is_command = call.reach() == Reach::Unknown;
+        let acquire = async {
+            for earlier in after {
+                earlier.cancelled().await;
+            }
+            // Taken last, so that a command which still waits holds no slot.
+            if is_command {
+                let commands = Resource::Commands(self.journal.id.clone());
+                *lease = Some(self.run.authorities.enqueue(commands, Access::Shared { limit: MAX_COMMANDS }));
+            }
+            if let Some(lease) = lease {
+                lease.granted().await;
+            }
+        };
+        let stopped =
+            || ToolError::Failed("not run: the turn was stopped before this call started.".to_owned());
+        self.stop.run_until_cancelled(acquire).await.ok_or_else(stopped)?;
+        let recovery = call.prepare(context).await?;
+        if self.stop.is_cancelled() {
+            return Err(stopped());
+        }
+        let dispatched = Dispatched::commit(context, recovery).await?;
+        call.run(context, dispatched).await
+    }
+}
+
+/// A result is bounded when it is first written, since what the model was sent never changes.
+fn bounded(mut output: Output) -> Output {
+    if output.text.trim().is_empty() {
+        output.text = "(no output)".to_owned();
+    } else if output.text.len() > MAX_RESULT_BYTES {
+        let half = MAX_RESULT_BYTES / 2 - 20;
+        output.text =
+            format!("{}\n[… cut …]\n{}", text::head(&output.text, half), text::tail(&output.text, half));
+    }
+    output
+}
