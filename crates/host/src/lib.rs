@@ -1,1 +1,15 @@
-//! The process that owns a State Root.
+//! The process that owns a State Root: it admits input, runs turns and feeds subscribers.
+
+mod admission;
+mod aftermath;
+mod connection;
+mod errors;
+mod history;
+mod host;
+mod log_file;
+mod prepare;
+mod serve;
+mod slot;
+mod subscription;
+
+pub use serve::{ServeError, Server};

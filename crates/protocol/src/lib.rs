@@ -1,1 +1,14 @@
-//! Requests, notifications, views and the client.
+//! What clients and the Host say to each other, and the client that says it.
+
+mod client;
+mod launch;
+mod methods;
+mod root;
+mod rpc;
+pub mod view;
+
+pub use client::*;
+pub use launch::{READY, YIELDED};
+pub use methods::*;
+pub use root::*;
+pub use rpc::*;

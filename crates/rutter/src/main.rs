@@ -1,1 +1,74 @@
-fn main() {}
+//! The binary: arguments and wiring.
+
+mod archive;
+mod cli;
+mod doctor;
+mod failure;
+mod host;
+mod models;
+mod output;
+mod progress;
+mod prompt;
+mod run;
+mod sessions;
+mod setup;
+mod surroundings;
+mod transcript;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::cli::{Cli, Command, HostCommand};
+use crate::failure::Failure;
+use crate::surroundings::Surroundings;
+
+fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == rutter_sandbox::GUEST_ARG) {
+        return rutter_sandbox::guest_main();
+    }
+    start(Cli::parse().command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn start(command: Command) -> Result<(), Failure> {
+    let mut builder = if let Command::Host(HostCommand::Serve(serve)) = &command {
+        serve.detach();
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let runtime = builder.enable_all().build().map_err(Failure::failed)?;
+    let result = runtime.block_on(execute(command));
+    // A thread that is blocked on stdin or a dead disk must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+async fn execute(command: Command) -> Result<(), Failure> {
+    let here = &Surroundings::find()?;
+    match command {
+        Command::Run(args) => run::run(args, here).await,
+        Command::Resume { session, flags } => run::resume(session, flags, here).await,
+        Command::Cancel { session } => sessions::cancel(session, here).await,
+        Command::Resolve { session, call, decision } => sessions::resolve(session, call, decision, here).await,
+        Command::Sessions { json, limit } => sessions::list(json, limit, here).await,
+        Command::Log { session, json, full } => sessions::log(session, json, full, here).await,
+        Command::Request { session, number } => sessions::request(session, number, here).await,
+        Command::Verify { session } => sessions::verify(session, here).await,
+        Command::Blob { digest } => sessions::blob(digest, here).await,
+        Command::Export { session, markdown: true } => sessions::log(session, false, true, here).await,
+        Command::Export { session, markdown: false } => archive::export(session, here).await,
+        Command::Import { file } => archive::import(&file, here).await,
+        Command::Setup(args) => setup::run(args, here).await,
+        Command::Models(args) => models::run(args, here).await,
+        Command::Doctor => doctor::run(here).await,
+        Command::Host(HostCommand::Status { json }) => host::status(json, here).await,
+        Command::Host(HostCommand::Stop) => host::stop(here).await,
+        Command::Host(HostCommand::Serve(args)) => host::serve(args, here).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rutter", &mut script);
+            output::bytes(&script)
+        }
+    }
+}

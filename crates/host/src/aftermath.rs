@@ -1,0 +1,23 @@
+//! What this machine still shows of the calls that a crash cut off.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use rutter_core::{Evidence, OpenCall, Progress, Recovery};
+use rutter_runtime::Aftermath;
+
+/// The session's folder in the State Root.
+pub(crate) struct Leftovers<'a>(pub(crate) &'a Path);
+
+#[async_trait]
+impl Aftermath for Leftovers<'_> {
+    async fn evidence(&self, open: &OpenCall) -> Evidence {
+        let (folder, call, progress) = (self.0.to_owned(), open.call.clone(), open.progress.clone());
+        let look = move || match progress {
+            Progress::Dispatched(Recovery::Probe(probe)) => rutter_tools::probe_file(&probe.path)
+                .map_or_else(|error| Evidence::Unreadable(error.to_string()), Evidence::File),
+            _ => rutter_sandbox::output_so_far(&folder, &call).map_or(Evidence::None, Evidence::Output),
+        };
+        tokio::task::spawn_blocking(look).await.unwrap_or(Evidence::None)
+    }
+}

@@ -1,0 +1,177 @@
+//! One client's requests, answered in order. It knows frames, and nothing of the transport.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use rutter_core::{Seq, SessionId};
+use rutter_protocol::*;
+use rutter_runtime::Update;
+use serde_json::Value;
+use tokio::sync::{broadcast, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::admission::target;
+use crate::errors::{About, storage};
+use crate::host::Host;
+use crate::slot::Slot;
+use crate::subscription::Subscription;
+
+const OUTBOX_FRAMES: usize = 64;
+const MAX_SUBSCRIPTIONS: usize = 4096;
+
+struct Connection {
+    host: Arc<Host>,
+    outbox: mpsc::Sender<String>,
+    subscriptions: HashMap<SessionId, AbortOnDropHandle<Option<()>>>,
+}
+
+/// A frame that cannot be read is answered with an error, and ends the connection.
+pub(crate) async fn serve<E: std::fmt::Display>(
+    host: Arc<Host>,
+    incoming: impl Stream<Item = Result<String, E>>,
+    outgoing: impl Sink<String>,
+) {
+    let (outbox, mut queued) = mpsc::channel(OUTBOX_FRAMES);
+    let write = async move {
+        let mut frames = futures_util::stream::poll_fn(|context| queued.poll_recv(context)).map(Ok);
+        pin!(outgoing).send_all(&mut frames).await.ok();
+    };
+    let mut connection = Connection { host: host.clone(), outbox, subscriptions: HashMap::new() };
+    // A request is never abandoned half-way, even if its client has gone: it may be in a commit.
+    let read = async move {
+        let mut incoming = pin!(incoming);
+        while let Some(Some(frame)) = host.closing.run_until_cancelled(incoming.next()).await {
+            let response = match &frame {
+                Ok(text) => connection.respond(text).await,
+                Err(error) => {
+                    failure(&Value::Null, Code::PARSE.because(format!("unreadable frame: {error}")))
+                }
+            };
+            if let Some(response) = response {
+                connection.outbox.send(response).await.ok();
+            }
+            if frame.is_err() {
+                return;
+            }
+        }
+        if host.closing.is_cancelled() {
+            futures_util::future::join_all(connection.subscriptions.into_values()).await;
+        }
+    };
+    tokio::join!(read, write);
+}
+
+fn failure(id: &Value, error: RpcError) -> Option<String> {
+    encode_response::<()>(id, &Err(error)).ok()
+}
+
+/// Parses the parameters of whichever method the frame names, and encodes what its arm gives.
+macro_rules! route {
+    ($frame:ident, $($method:ident($params:pat) => $reply:expr,)+) => {
+        match $frame.method.as_deref() {
+            $(Some($method::NAME) => {
+                let reply = async {
+                    let params = $frame.params.map_or("{}", |params| params.get());
+                    let $params: $method =
+                        serde_json::from_str(params).map_err(|error| Code::INVALID_PARAMS.because(error))?;
+                    $reply
+                };
+                encode_response::<<$method as Method>::Reply>(&$frame.id, &reply.await)
+                    .map_err(|error| Code::INTERNAL.because(error))
+            })+
+            Some(other) => Err(Code::NO_METHOD.because(format!("there is no method {other:.64}"))),
+            None => Err(Code::INVALID_REQUEST.because("a request needs a method")),
+        }
+    };
+}
+
+impl Connection {
+    async fn respond(&mut self, text: &str) -> Option<String> {
+        let frame: Frame = match serde_json::from_str(text) {
+            Ok(frame) => frame,
+            Err(error) if error.is_data() => {
+                return failure(&Value::Null, Code::INVALID_REQUEST.because(error));
+            }
+            Err(error) => return failure(&Value::Null, Code::PARSE.because(error)),
+        };
+        let host = self.host.clone();
+        let response = route! { frame,
+            GetStatus(_) => Ok(host.status()),
+            StopHost(request) => Ok(self.stop(request.if_idle)),
+            StartTurn(request) => {
+                let slot = host.slot(&target(request.session.as_ref(), &request.id));
+                self.follow_run(&slot, host.start(&slot, request)).await
+            },
+            ResumeTurn(request) => {
+                let slot = host.slot(&request.session);
+                self.follow_run(&slot, host.resume(&slot, request)).await
+            },
+            CancelTurn(request) => host.cancel(request).await,
+            Submit(request) => host.submit(request).await,
+            Resolve(request) => host.resolve(request).await,
+            ListSessions(request) => host.list(request).await,
+            Subscribe(Subscribe { session, after }) => {
+                let slot = host.slot(&session);
+                let updates = self.listen(&slot)?;
+                host.store.head(&session).await.about(&session).map(|_| self.follow(&slot, updates, after))
+            },
+            Unsubscribe(request) => {
+                self.subscriptions.remove(&request.session);
+                Ok(())
+            },
+            ReadEvents(request) => host.events(&request.session, request.after).await,
+            Verify(Verify { session }) => rutter_runtime::verify(&*host.store, &session).await.about(&session),
+            RebuildRequest(request) => host.request(request).await,
+            ReadRecords(request) => host.records(&request.session, request.after).await,
+            Import(request) => host.import(request).await,
+            GetBlob(request) => host.store.get(request.digest).await.map(Binary).map_err(storage),
+            PutBlob(request) => host.store.put(request.bytes.0).await.map_err(storage),
+            PutImage(request) => host.put_image(request.bytes).await,
+        };
+        match response {
+            // JSON-RPC does not answer a notification.
+            _ if frame.id.is_null() && frame.method.is_some() => None,
+            Ok(text) if text.len() <= MAX_FRAME_BYTES => Some(text),
+            Ok(_) => failure(&frame.id, Code::INTERNAL.because("the reply is too large for one frame")),
+            Err(error) => failure(&frame.id, error),
+        }
+    }
+
+    fn stop(&self, if_idle: bool) -> bool {
+        let stops = !if_idle || *self.host.users.borrow() <= 1;
+        if stops {
+            self.host.stopping.cancel();
+        }
+        stops
+    }
+
+    /// Listens from before the run starts, so that not even a halt is missed.
+    async fn follow_run(
+        &mut self,
+        slot: &Arc<Slot>,
+        start: impl Future<Output = Result<Seq, RpcError>>,
+    ) -> Result<Started, RpcError> {
+        let updates = self.listen(slot)?;
+        let run = start.await?;
+        self.follow(slot, updates, run - 1);
+        Ok(Started { session: slot.place.id.clone(), run })
+    }
+
+    fn listen(&self, slot: &Slot) -> Result<broadcast::Receiver<Update>, RpcError> {
+        if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            return Err(Code::INVALID_REQUEST
+                .because(format!("a connection may follow {MAX_SUBSCRIPTIONS} sessions")));
+        }
+        Ok(slot.place.feed.subscribe())
+    }
+
+    /// Replaces any subscription that this connection has to the session.
+    fn follow(&mut self, slot: &Arc<Slot>, updates: broadcast::Receiver<Update>, after: Seq) {
+        let (host, outbox) = (self.host.clone(), self.outbox.clone());
+        let subscription = Subscription { host, slot: slot.clone(), updates, outbox, sent: after };
+        self.subscriptions
+            .insert(slot.place.id.clone(), AbortOnDropHandle::new(tokio::spawn(subscription.follow())));
+    }
+}

@@ -1,0 +1,58 @@
+//! Turns the errors of the layers below into a code and words for a person.
+
+use rutter_config::ConfigError;
+use rutter_core::{Refusal, SessionId};
+use rutter_protocol::{Code, RpcError, view};
+use rutter_runtime::Error;
+use rutter_store::StoreError;
+
+pub(crate) trait About<T> {
+    fn about(self, session: &SessionId) -> Result<T, RpcError>;
+}
+
+impl<T, E: Into<Error>> About<T> for Result<T, E> {
+    fn about(self, session: &SessionId) -> Result<T, RpcError> {
+        self.map_err(|error| match error.into() {
+            Error::Refused(refusal) => refused(session, refusal),
+            Error::Halted(halted) => Code::STORAGE.because(halted),
+            Error::Store(StoreError::Damaged(damage)) => Code::DAMAGED.because(format!(
+                "session {session} is damaged: {damage}. `rutter log {session}` still reads it"
+            )),
+            Error::Store(error) => storage(error),
+        })
+    }
+}
+
+fn refused(session: &SessionId, refusal: Refusal) -> RpcError {
+    match &refusal {
+        Refusal::Parked(calls) => Code::PARKED.because(view::parked_calls(session, calls)),
+        Refusal::Busy => Code::BUSY.because(format!(
+            "session {session} is running a turn; wait for it, or run `rutter cancel {session}`"
+        )),
+        Refusal::NotRunning | Refusal::NothingToResume => {
+            Code::NO_TURN.because(format!("session {session}: {refusal}"))
+        }
+        Refusal::NotParked(_) => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
+        Refusal::QueueFull => Code::BUSY.because(refusal),
+        Refusal::Blank | Refusal::TooLarge => Code::INVALID_PARAMS.because(refusal),
+    }
+}
+
+pub(crate) fn storage(error: StoreError) -> RpcError {
+    match error {
+        StoreError::NoSession(_) => Code::NOT_FOUND.because(format!("{error}; `rutter sessions` lists them")),
+        StoreError::TooLarge => Code::INVALID_PARAMS.because(error),
+        StoreError::Damaged(_) => Code::DAMAGED.because(error),
+        _ => Code::STORAGE.because(error),
+    }
+}
+
+pub(crate) fn config(error: ConfigError) -> RpcError {
+    if matches!(error, ConfigError::NoModel) { Code::NO_MODEL } else { Code::CONFIG }.because(error)
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, RpcError> + Send + 'static,
+) -> Result<T, RpcError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Code::INTERNAL.because(error))?
+}

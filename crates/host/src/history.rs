@@ -1,0 +1,116 @@
+//! Reading, checking and importing what is stored.
+
+use std::sync::Arc;
+
+use rutter_core::{Image, Seq, SessionId, Status};
+use rutter_protocol::{
+    Binary, Code, Import, ListSessions, Listed, Page, RebuildRequest, RpcError, StoredRecord,
+};
+use rutter_store::{Filter, Record, StoreError};
+
+use crate::errors::{About, blocking, storage};
+use crate::host::Host;
+
+/// A page ends with the event that takes it over this size.
+const PAGE_BYTES: usize = 4 << 20;
+
+impl Host {
+    /// Recovers the sessions that were running when the last Host ended, and reads no other.
+    pub(crate) async fn recover_active(&self) -> Result<(), StoreError> {
+        for (id, _) in self.store.list(Filter { status: Some(Status::Running), ..Filter::default() }).await? {
+            match self.slot(&id).open().await {
+                Ok((_, journal)) => {
+                    tracing::info!("session {id} is {}", journal.read(|session| session.status()))
+                }
+                Err(error) => tracing::error!("{error}"),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn list(
+        &self,
+        ListSessions { workspace, limit }: ListSessions,
+    ) -> Result<Vec<Listed>, RpcError> {
+        let workspace = workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
+        let stored = self.store.list(Filter { workspace, status: None, limit }).await.map_err(storage)?;
+        let mut sessions = Vec::new();
+        for (id, mut summary) in stored {
+            summary.status = match (summary.status, self.is_driving(&id)) {
+                // Its queued turn is about to start.
+                (Status::Interrupted, true) => Status::Running,
+                // Its storage failed, and may still keep it from being recovered.
+                (Status::Running, false) => match self.slot(&id).open().await {
+                    Ok((_, journal)) => journal.read(|session| session.status()),
+                    Err(_) => Status::Interrupted,
+                },
+                (status, _) => status,
+            };
+            sessions.push(Listed { id, summary });
+        }
+        Ok(sessions)
+    }
+
+    pub(crate) async fn events(&self, id: &SessionId, after: Seq) -> Result<Page, RpcError> {
+        let (mut page, mut bytes) = (Page::default(), 0);
+        for record in self.store.read(id, after).await.about(id)? {
+            page.after = Some(record.seq);
+            match record.open(&*self.store).await {
+                Ok(event) => {
+                    bytes += serde_json::to_vec(&event).map_or(0, |json| json.len());
+                    page.events.push(Arc::new(event));
+                }
+                Err(StoreError::Damaged(damage)) => page.unreadable.push(damage),
+                Err(error) => return Err(storage(error)),
+            }
+            if bytes > PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
+    pub(crate) async fn request(
+        &self,
+        RebuildRequest { session: id, number }: RebuildRequest,
+    ) -> Result<String, RpcError> {
+        let body = rutter_runtime::rebuild_request(&*self.store, &id, number).await.about(&id)?;
+        let absent =
+            |made| Code::NOT_FOUND.because(format!("session {id} has made {made} requests, counted from 1"));
+        Ok(String::from_utf8_lossy(&body.map_err(absent)?).into_owned())
+    }
+
+    pub(crate) async fn records(&self, id: &SessionId, after: Seq) -> Result<Vec<StoredRecord>, RpcError> {
+        let mut page = Vec::new();
+        for record in self.store.read(id, after).await.about(id)? {
+            let mut blobs = record.open(&*self.store).await.about(id)?.fact.blobs();
+            blobs.extend(record.spilled().about(id)?.into_values());
+            let event = String::from_utf8_lossy(&record.bytes).into_owned();
+            page.push(StoredRecord { seq: record.seq, digest: record.digest, event, blobs });
+        }
+        Ok(page)
+    }
+
+    pub(crate) async fn import(&self, Import { session, records }: Import) -> Result<(), RpcError> {
+        let stored = |record: StoredRecord| Record {
+            seq: record.seq,
+            digest: record.digest,
+            bytes: record.event.into(),
+        };
+        let place = self.slot(&session).place.clone();
+        match rutter_runtime::import(place, records.into_iter().map(stored).collect()).await {
+            Err(rutter_runtime::Error::Store(StoreError::Damaged(damage))) => {
+                Err(Code::DAMAGED.because(format!("nothing was imported: {damage}")))
+            }
+            imported => imported.about(&session),
+        }
+    }
+
+    pub(crate) async fn put_image(&self, Binary(bytes): Binary) -> Result<Image, RpcError> {
+        let picture =
+            blocking(|| rutter_tools::fit_image(bytes).map_err(|why| Code::INVALID_PARAMS.because(why)))
+                .await?;
+        let (media_type, bytes) = (picture.media_type.to_owned(), picture.bytes.len() as u64);
+        Ok(Image { blob: self.store.put(picture.bytes).await.map_err(storage)?, media_type, bytes })
+    }
+}

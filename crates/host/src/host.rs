@@ -1,0 +1,99 @@
+//! What all connections and turns share.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use rutter_core::{Millis, SessionId};
+use rutter_models::Http;
+use rutter_protocol::{HostStatus, StateRoot};
+use rutter_sandbox::Launcher;
+use rutter_store::Store;
+use rutter_tools::Authorities;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::slot::Slot;
+
+pub(crate) struct Host {
+    pub(crate) root: StateRoot,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) http: Http,
+    pub(crate) launcher: Launcher,
+    pub(crate) authorities: Arc<Authorities>,
+    pub(crate) turns: TaskTracker,
+    /// Fires first: no more turns, and those running are interrupted.
+    pub(crate) stopping: CancellationToken,
+    /// Fires once the turns have ended: subscribers send what is left, and connections close.
+    pub(crate) closing: CancellationToken,
+    /// How many connections and turns keep the Host alive.
+    pub(crate) users: watch::Sender<usize>,
+    identity: HostStatus,
+    /// A session is in memory only while something holds its slot.
+    slots: Mutex<HashMap<SessionId, Weak<Slot>>>,
+}
+
+/// Keeps the Host from going idle.
+pub(crate) struct InUse(watch::Sender<usize>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.0.send_modify(|users| *users -= 1);
+    }
+}
+
+impl Host {
+    pub(crate) fn new(root: StateRoot, store: Arc<dyn Store>, launcher: Launcher) -> Self {
+        Self {
+            identity: HostStatus::of_this_binary(&root),
+            root,
+            store,
+            launcher,
+            http: Http::default(),
+            authorities: Arc::default(),
+            turns: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            closing: CancellationToken::new(),
+            users: watch::Sender::new(0),
+            slots: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn status(&self) -> HostStatus {
+        HostStatus { running_turns: self.turns.len(), ..self.identity.clone() }
+    }
+
+    pub(crate) fn in_use(&self) -> InUse {
+        self.users.send_modify(|users| *users += 1);
+        InUse(self.users.clone())
+    }
+
+    /// Holds a folder for each session that has run a command.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.root.path().join("sessions")
+    }
+
+    pub(crate) fn slot(&self, id: &SessionId) -> Arc<Slot> {
+        let mut slots = self.slots.lock();
+        if let Some(slot) = slots.get(id).and_then(Weak::upgrade) {
+            return slot;
+        }
+        if slots.len() == slots.capacity() {
+            slots.retain(|_, slot| slot.strong_count() > 0);
+        }
+        let slot = Arc::new(Slot::new(self, id.clone()));
+        slots.insert(id.clone(), Arc::downgrade(&slot));
+        slot
+    }
+
+    pub(crate) fn is_driving(&self, id: &SessionId) -> bool {
+        self.slots.lock().get(id).and_then(Weak::upgrade).is_some_and(|slot| !slot.drivers.is_empty())
+    }
+}
+
+pub(crate) fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+}

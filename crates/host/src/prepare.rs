@@ -1,0 +1,104 @@
+//! From options, the config file and the caller's environment to all that a run needs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use rutter_config::Config;
+use rutter_core::{Env, Limits, Mode, Prefix, Session, Settings, TurnOptions};
+use rutter_protocol::{Caller, Code, RpcError};
+use rutter_runtime::{Run, system_prompt};
+
+use crate::errors::{self, blocking};
+use crate::host::Host;
+use crate::slot::Slot;
+
+/// What a session keeps from turn to turn.
+pub(crate) fn kept(session: &Session) -> TurnOptions {
+    let options = session.settings.clone().map(TurnOptions::from).unwrap_or_default();
+    TurnOptions { limits: Limits::default(), ..options }
+}
+
+impl Host {
+    /// It changes nothing, so a mistake in the config leaves no trace in the log.
+    pub(crate) async fn prepare(
+        self: &Arc<Self>,
+        slot: &Slot,
+        options: TurnOptions,
+        caller: &Caller,
+    ) -> Result<(Settings, Run), RpcError> {
+        let (host, caller) = (self.clone(), caller.clone());
+        let (id, sandbox) = (slot.place.id.clone(), slot.sandbox.clone());
+        blocking(move || {
+            let config = Config::load(host.root.path()).map_err(errors::config)?;
+            let choice = config
+                .choose(options.model.as_deref(), options.effort, &caller.env)
+                .map_err(errors::config)?;
+            let folder =
+                options.workspace.map_or(caller.directory.clone(), |path| caller.directory.join(path));
+            let (workspace, workspace_id) = identify(&folder).map_err(|why| {
+                Code::PARKED.because(format!(
+                    "the workspace {} cannot be used: {why}. Put it back, or name another with -C DIR",
+                    folder.display()
+                ))
+            })?;
+            let settings = Settings {
+                mode: options.mode.unwrap_or_else(|| default_mode(&workspace, &caller.env)),
+                workspace,
+                workspace_id,
+                model: choice.name,
+                effort: options.effort,
+                limits: options.limits,
+                date: jiff::ZonedDateTime::now().date().to_string(),
+            };
+
+            let mut tools = rutter_tools::file_tools();
+            tools.push(rutter_tools::bash_tool(sandbox));
+            let in_repository = settings.workspace.ancestors().any(|folder| folder.join(".git").exists());
+            let prefix = Prefix {
+                system: system_prompt(&settings, in_repository),
+                tools: tools.iter().map(|tool| tool.spec().clone()).collect(),
+                settings: rutter_models::settings(
+                    &choice.origin,
+                    &choice.endpoint.base_url,
+                    &choice.tuning,
+                    id.as_str(),
+                ),
+                encoder: rutter_models::ENCODER,
+                origin: choice.origin,
+            };
+            let model = host.http.model(choice.endpoint, &prefix.origin.model, &caller.env);
+            let run = Run {
+                model: model.map_err(|error| Code::CONFIG.because(error))?,
+                prefix,
+                tools,
+                env: Arc::new(caller.env),
+                authorities: host.authorities.clone(),
+                max_requests: choice.max_requests as usize,
+                unattended_budget: config.unattended_token_budget,
+                shutdown: host.stopping.clone(),
+            };
+            Ok((settings, run))
+        })
+        .await
+    }
+}
+
+/// The folder's real path and its identity. Device numbers change with a reboot, so they are left out.
+fn identify(folder: &Path) -> std::io::Result<(PathBuf, String)> {
+    let real = folder.canonicalize()?;
+    let found = real.metadata()?;
+    if !found.is_dir() || real.to_str().is_none() {
+        return Err(std::io::Error::other("it is not a folder with a UTF-8 path"));
+    }
+    let born = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    Ok((real, format!("{}-{}", found.ino(), born.as_nanos())))
+}
+
+/// A workspace that holds the home directory is no project, so it is not written unasked.
+fn default_mode(workspace: &Path, env: &Env) -> Mode {
+    let home =
+        env.get("HOME").and_then(|home| Path::new(home).canonicalize().ok()).unwrap_or_else(|| "/".into());
+    if home.starts_with(workspace) { Mode::ReadOnly } else { Mode::Workspace }
+}

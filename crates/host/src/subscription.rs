@@ -1,0 +1,74 @@
+//! Feeds one client one session's events, at the client's own pace.
+
+use std::sync::Arc;
+
+use rutter_core::{Event, Seq};
+use rutter_protocol::{Notification, encode_notification};
+use rutter_runtime::Update;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::mpsc::Sender;
+
+use crate::host::Host;
+use crate::slot::Slot;
+
+pub(crate) struct Subscription {
+    pub(crate) host: Arc<Host>,
+    pub(crate) slot: Arc<Slot>,
+    /// Made before the log is first read, so that nothing falls between the two.
+    pub(crate) updates: Receiver<Update>,
+    pub(crate) outbox: Sender<String>,
+    /// The last event that the client has.
+    pub(crate) sent: Seq,
+}
+
+impl Subscription {
+    /// Ends when the client or the Host does.
+    pub(crate) async fn follow(mut self) -> Option<()> {
+        self.catch_up().await?;
+        loop {
+            let update = tokio::select! {
+                biased;
+                update = self.updates.recv() => update,
+                () = self.host.closing.cancelled() => return Some(()),
+            };
+            let session = self.slot.place.id.clone();
+            match update {
+                Ok(Update::Event(event)) if event.seq <= self.sent => {}
+                Ok(Update::Event(event)) if event.seq == self.sent + 1 => self.send_event(event).await?,
+                Ok(Update::Event(_)) | Err(RecvError::Lagged(_)) => self.catch_up().await?,
+                Ok(Update::Delta(delta)) => self.send(Notification::Delta { session, delta }).await?,
+                Ok(Update::Halted(halted)) => {
+                    self.send(Notification::Halted { session, reason: halted.0 }).await?
+                }
+                Err(RecvError::Closed) => return Some(()),
+            }
+        }
+    }
+
+    async fn catch_up(&mut self) -> Option<()> {
+        let session = self.slot.place.id.clone();
+        loop {
+            let page = match self.host.events(&session, self.sent).await {
+                Ok(page) => page,
+                Err(error) => {
+                    return self.send(Notification::Halted { session, reason: error.message }).await;
+                }
+            };
+            for event in page.events {
+                self.send_event(event).await?;
+            }
+            let Some(after) = page.after else { return Some(()) };
+            self.sent = after;
+        }
+    }
+
+    async fn send_event(&mut self, event: Arc<Event>) -> Option<()> {
+        self.sent = event.seq;
+        self.send(Notification::Event { session: self.slot.place.id.clone(), event }).await
+    }
+
+    async fn send(&self, notification: Notification) -> Option<()> {
+        self.outbox.send(encode_notification(&notification).ok()?).await.ok()
+    }
+}

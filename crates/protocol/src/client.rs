@@ -1,0 +1,147 @@
+//! One connection to the Host. Requests are answered in order; open another to overlap them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use serde_json::Value;
+use tokio::net::UnixStream;
+use tokio_util::codec::{Framed, LinesCodec};
+
+use crate::{
+    Frame, GetStatus, HostStatus, MAX_FRAME_BYTES, Method, Notification, RpcError, StateRoot, codec,
+    encode_request, is_same_user,
+};
+
+/// How long a Host may take to start, to answer its first request, or to stop.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(transparent)]
+    Refused(#[from] RpcError),
+    #[error("the Host went away")]
+    Disconnected,
+    #[error("the Host could not start: {0}")]
+    Start(String),
+    #[error("the Host of {} does not answer; end its process and try again", .0.display())]
+    Unresponsive(PathBuf),
+    #[error("a Host of version {0} is running, and this Rutter cannot talk to it; run `rutter host stop`")]
+    Incompatible(String),
+    #[error("cannot use the State Root {}: {source}", .root.display())]
+    Root { root: PathBuf, source: io::Error },
+    #[error("a request may have {} MiB at most", MAX_FRAME_BYTES >> 20)]
+    TooLarge,
+    #[error("a message to or from the Host is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+impl ClientError {
+    pub(crate) fn root(root: &StateRoot) -> impl Fn(io::Error) -> Self {
+        |source| Self::Root { root: root.path().to_owned(), source }
+    }
+}
+
+pub struct Client {
+    line: Line,
+    host: HostStatus,
+}
+
+struct Line {
+    frames: Framed<UnixStream, LinesCodec>,
+    requests: u64,
+    /// Notifications that arrived while a reply was awaited.
+    backlog: VecDeque<Notification>,
+}
+
+impl Client {
+    /// Connects to the running Host, of whatever version. It starts none.
+    pub async fn existing(root: &StateRoot) -> Result<Option<Self>, ClientError> {
+        let greet = async {
+            let stream = match async { UnixStream::connect(root.socket()?).await }.await {
+                Ok(stream) if is_same_user(&stream) => stream,
+                Ok(_) => {
+                    return Err(ClientError::root(root)(io::Error::other("another user's Host owns it")));
+                }
+                Err(error) if is_absent(&error) => return Ok(None),
+                Err(error) => return Err(ClientError::root(root)(error)),
+            };
+            let mut line =
+                Line { frames: Framed::new(stream, codec()), requests: 0, backlog: VecDeque::new() };
+            match line.call(&GetStatus {}).await {
+                Ok(host) => Ok(Some(Self { line, host })),
+                // It was on its way out.
+                Err(ClientError::Disconnected) => Ok(None),
+                Err(error) => Err(error),
+            }
+        };
+        tokio::time::timeout(PATIENCE, greet)
+            .await
+            .map_err(|_| ClientError::Unresponsive(root.path().to_owned()))?
+    }
+
+    /// What the Host said of itself when the connection was made.
+    pub fn host(&self) -> &HostStatus {
+        &self.host
+    }
+
+    pub async fn call<M: Method>(&mut self, params: &M) -> Result<M::Reply, ClientError> {
+        self.line.call(params).await
+    }
+
+    /// Waits for the next notification. Dropping the future loses none.
+    pub async fn notification(&mut self) -> Result<Notification, ClientError> {
+        loop {
+            if let Some(notification) = self.line.backlog.pop_front() {
+                return Ok(notification);
+            }
+            let text = self.line.read().await?;
+            self.line.note(&text);
+        }
+    }
+}
+
+/// An id that no other input has.
+pub fn new_input_id() -> rutter_core::InputId {
+    uuid::Uuid::new_v4().as_u128().into()
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
+    matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock)
+}
+
+impl Line {
+    async fn call<M: Method>(&mut self, params: &M) -> Result<M::Reply, ClientError> {
+        self.requests += 1;
+        let id = Value::from(self.requests);
+        let request = encode_request(&id, params)?;
+        if request.len() > MAX_FRAME_BYTES {
+            return Err(ClientError::TooLarge);
+        }
+        self.frames.send(request).await.map_err(|_| ClientError::Disconnected)?;
+        loop {
+            let text = self.read().await?;
+            let frame: Frame = serde_json::from_str(&text)?;
+            match frame.error {
+                _ if frame.id != id => self.note(&text),
+                Some(error) => return Err(error.into()),
+                None => return Ok(serde_json::from_str(frame.result.map_or("null", |result| result.get()))?),
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<String, ClientError> {
+        let text = self.frames.next().await.and_then(Result::ok);
+        // A Host that is killed may leave half a frame.
+        text.filter(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok())
+            .ok_or(ClientError::Disconnected)
+    }
+
+    /// Skips the reply to an abandoned request, and whatever only a newer client knows.
+    fn note(&mut self, text: &str) {
+        self.backlog.extend(serde_json::from_str(text).ok());
+    }
+}

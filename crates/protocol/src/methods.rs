@@ -1,0 +1,185 @@
+//! Every request with its reply, and every notification.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rutter_core::{
+    CallId, Decision, Delta, Digest, Env, Event, Head, Image, InputId, Message, Seq, SessionId, Summary,
+    TurnOptions,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Binary, Method};
+
+/// Changes only when an older peer could misunderstand. `host/status` and `host/stop` never change.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+macro_rules! methods {
+    ($($(#[$doc:meta])* $name:literal: $params:ident { $($fields:tt)* } -> $reply:ty;)+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub struct $params { $($fields)* }
+
+        impl Method for $params {
+            const NAME: &str = $name;
+            type Reply = $reply;
+        }
+    )+};
+}
+
+methods! {
+    "host/status": GetStatus {} -> HostStatus;
+
+    /// Replies whether the Host is stopping. Running turns are interrupted, and can be resumed.
+    "host/stop": StopHost {
+        /// Only if no turn runs and no other client is connected.
+        #[serde(default)]
+        pub if_idle: bool,
+    } -> bool;
+
+    /// Starts a turn, or is refused while one runs. It subscribes the caller from the turn's start.
+    "turn/start": StartTurn {
+        /// `None` opens a new session.
+        pub session: Option<SessionId>,
+        pub id: InputId,
+        pub message: Message,
+        pub caller: Caller,
+    } -> Started;
+
+    /// Continues an interrupted turn. It subscribes the caller from the new run's start.
+    "turn/resume": ResumeTurn {
+        pub session: SessionId,
+        #[serde(default)]
+        pub options: TurnOptions,
+        pub caller: Caller,
+    } -> Started;
+
+    /// Replies once every call has settled.
+    "turn/cancel": CancelTurn { pub session: SessionId, pub id: InputId } -> ();
+
+    /// The Host decides what becomes of the message. It is on disk before the reply.
+    "message/submit": Submit {
+        pub session: Option<SessionId>,
+        pub id: InputId,
+        pub message: Message,
+        pub caller: Caller,
+    } -> Submitted;
+
+    /// Records a person's decision on a parked call. Replies with the calls that are still parked.
+    "call/resolve": Resolve {
+        pub session: SessionId,
+        pub id: InputId,
+        pub call: CallId,
+        pub decision: Decision,
+    } -> Vec<CallId>;
+
+    /// Most recently used first.
+    "session/list": ListSessions { pub workspace: Option<PathBuf>, pub limit: Option<u32> } -> Vec<Listed>;
+
+    /// Notifies the caller of every event after `after`, once each and in order, and of deltas.
+    "session/subscribe": Subscribe { pub session: SessionId, pub after: Seq } -> ();
+
+    "session/unsubscribe": Unsubscribe { pub session: SessionId } -> ();
+
+    /// The next page of events. It reads a damaged log too.
+    "session/events": ReadEvents { pub session: SessionId, pub after: Seq } -> Page;
+
+    /// Checks the digest chain, causality and blobs.
+    "session/verify": Verify { pub session: SessionId } -> Head;
+
+    /// The exact body of a model request, counted from 1.
+    "session/request": RebuildRequest { pub session: SessionId, pub number: u64 } -> String;
+
+    /// The next page of events as they are stored. An empty page is the last.
+    "session/records": ReadRecords { pub session: SessionId, pub after: Seq } -> Vec<StoredRecord>;
+
+    /// Stores a whole log, all or nothing. Its blobs must have been put.
+    "session/import": Import { pub session: SessionId, pub records: Vec<StoredRecord> } -> ();
+
+    "blob/get": GetBlob { pub digest: Digest } -> Binary;
+
+    "blob/put": PutBlob { pub bytes: Binary } -> Digest;
+
+    /// Shrinks and stores a picture for a message.
+    "image/put": PutImage { pub bytes: Binary } -> Image;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "method", content = "params")]
+pub enum Notification {
+    #[serde(rename = "session/event")]
+    Event { session: SessionId, event: Arc<Event> },
+    #[serde(rename = "session/delta")]
+    Delta { session: SessionId, delta: Delta },
+    /// The session has stopped for a reason that could not be logged, such as a full disk.
+    #[serde(rename = "session/halted")]
+    Halted { session: SessionId, reason: String },
+}
+
+/// Where a local client stands. It is held in memory for the turn, and never logged.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Caller {
+    pub directory: PathBuf,
+    pub env: Env,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostStatus {
+    pub pid: u32,
+    pub version: String,
+    /// When its binary was written, in seconds since the epoch. It orders builds of one version.
+    pub built: u64,
+    pub protocol: u32,
+    pub root: String,
+    pub running_turns: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Started {
+    pub session: SessionId,
+    /// The `seq` of the event that started the run.
+    pub run: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submitted {
+    pub session: SessionId,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    Started,
+    Steered,
+    Queued,
+    /// A message with this id was accepted before.
+    Duplicate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    pub id: SessionId,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Page {
+    pub events: Vec<Arc<Event>>,
+    /// Why some events of this page are left out.
+    pub unreadable: Vec<String>,
+    /// Where the next page starts. `None` at the end.
+    pub after: Option<Seq>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredRecord {
+    pub seq: Seq,
+    pub digest: Digest,
+    /// The event's stored bytes, which the digest covers.
+    pub event: String,
+    /// The blobs that it needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blobs: Vec<Digest>,
+}

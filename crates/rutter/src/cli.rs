@@ -1,0 +1,164 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use rutter_core::text::UnknownWord;
+use rutter_core::{CallId, Decision, Digest, Effort, Mode, SessionId};
+
+use crate::{host, models, setup};
+
+/// A local-first agent workspace. Every step is logged before it happens.
+#[derive(Parser)]
+#[command(name = "rutter", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one turn and print the answer
+    Run(RunArgs),
+    /// Continue an interrupted turn
+    Resume {
+        session: SessionId,
+        #[command(flatten)]
+        flags: TurnFlags,
+    },
+    /// Cancel a session's turn
+    Cancel { session: SessionId },
+    /// Say what became of a call that a crash cut off
+    Resolve {
+        session: SessionId,
+        call: CallId,
+        /// `unknown` tells the model to check
+        #[arg(long = "as", value_parser = one_of::<Decision>(Decision::WORDS))]
+        decision: Decision,
+    },
+    /// List sessions, newest first
+    Sessions {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+        /// List this many at most
+        #[arg(short = 'n', long, value_name = "N")]
+        limit: Option<u32>,
+    },
+    /// Show a session's transcript
+    Log {
+        session: SessionId,
+        /// Print its events, one JSON object a line
+        #[arg(long)]
+        json: bool,
+        /// Show reasoning, and every call and result whole
+        #[arg(long, conflicts_with = "json")]
+        full: bool,
+    },
+    /// Print the exact body of a session's Nth model request
+    Request {
+        session: SessionId,
+        #[arg(value_name = "N", value_parser = value_parser!(u64).range(1..))]
+        number: u64,
+    },
+    /// Check that a session's log is whole, or every session's
+    Verify { session: Option<SessionId> },
+    /// Print stored content, such as a file as it was before an edit
+    Blob {
+        #[arg(value_parser = |hex: &str| Digest::try_from(hex.to_owned()))]
+        digest: Digest,
+    },
+    /// Write a session and its blobs to stdout
+    Export {
+        session: SessionId,
+        /// Write a Markdown transcript instead
+        #[arg(long)]
+        markdown: bool,
+    },
+    /// Add an exported session, and print its id
+    Import {
+        /// `-` for stdin
+        file: PathBuf,
+    },
+    /// Choose a provider or a local server, and test it
+    Setup(setup::Args),
+    /// List the models that can be used
+    Models(models::Args),
+    /// Check the installation, and say how to mend it
+    Doctor,
+    /// Inspect, stop or run the process that runs every agent
+    #[command(subcommand)]
+    Host(HostCommand),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum HostCommand {
+    /// Describe the running Host; exit 1 if there is none
+    Status {
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop the Host; its running turns can be resumed
+    Stop,
+    /// Run the Host in the foreground
+    Serve(host::ServeArgs),
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The task. Piped stdin is added to it, or stands for it
+    pub prompt: Vec<String>,
+    /// Go on in this session
+    #[arg(short, long, value_name = "ID")]
+    pub session: Option<SessionId>,
+    /// Go on in this directory's latest session
+    #[arg(short = 'c', long = "continue", conflicts_with = "session")]
+    pub latest: bool,
+    /// Attach a picture
+    #[arg(short, long = "image", value_name = "FILE")]
+    pub images: Vec<PathBuf>,
+    #[command(flatten)]
+    pub flags: TurnFlags,
+}
+
+#[derive(Args)]
+pub struct TurnFlags {
+    /// The model to use from now on
+    #[arg(short, long, value_name = "PROVIDER/MODEL")]
+    pub model: Option<String>,
+    /// How hard the model should think
+    #[arg(long, value_parser = one_of::<Effort>(Effort::WORDS))]
+    pub effort: Option<Effort>,
+    /// How far the tools may reach [default: workspace]
+    #[arg(long, value_parser = one_of::<Mode>(Mode::WORDS))]
+    pub mode: Option<Mode>,
+    /// Fail after this many replies of the model
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub max_steps: Option<u64>,
+    /// Fail after this long
+    #[arg(long = "timeout", value_name = "SECONDS", value_parser = seconds_as_millis)]
+    pub timeout_ms: Option<u64>,
+    /// Work in this directory
+    #[arg(short = 'C', value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// Print events and the result as JSON lines
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = UnknownWord> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse())
+}
+
+fn seconds_as_millis(text: &str) -> Result<u64, &'static str> {
+    let seconds = text.parse::<f64>().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
+    seconds.map(|seconds| (seconds * 1e3).round() as u64).ok_or("expected a number of seconds above zero")
+}

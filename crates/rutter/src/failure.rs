@@ -1,0 +1,68 @@
+//! How a command fails: one message, and the exit status that scripts rely on.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use rutter_config::ConfigError;
+use rutter_protocol::{ClientError, Code};
+
+use crate::output;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Whoever read stdout has had enough.
+    Quietly = 0,
+    Failed = 1,
+    Usage = 2,
+    Parked = 3,
+    Cancelled = 130,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    /// Empty when all has been said.
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(Exit::Failed, message)
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+
+    pub fn report(self) -> ExitCode {
+        if !self.message.is_empty() {
+            let label = console::style("error:").for_stderr().red().bold();
+            output::note(format_args!("{label} {}", rutter_core::text::printable(&self.message)));
+        }
+        ExitCode::from(self.exit as u8)
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        let exit = match &error {
+            ClientError::Refused(refusal) => match refusal.code {
+                Code::CONFIG | Code::NO_MODEL | Code::NOT_FOUND | Code::INVALID_PARAMS => Exit::Usage,
+                Code::PARKED => Exit::Parked,
+                _ => Exit::Failed,
+            },
+            _ => Exit::Failed,
+        };
+        Self::new(exit, error)
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::usage(error)
+    }
+}

@@ -1,0 +1,125 @@
+//! What a run shows on stderr: a line for each thing that happens and, on a terminal, a live one below.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use console::{Style, style};
+use indicatif::{ProgressBar, ProgressStyle};
+use rutter_core::{Block, CallId, CallStatus, Delta, Fact, Mode, Output, spoken, text};
+use rutter_protocol::view;
+
+use crate::output;
+
+const LINE_CHARS: usize = 160;
+
+pub struct Progress {
+    /// If not, only warnings are shown.
+    chatty: bool,
+    spinner: ProgressBar,
+    /// The end of what is streaming.
+    stream: String,
+    /// The line of each call that has no result yet.
+    open: BTreeMap<CallId, String>,
+    last_shown: Option<CallId>,
+}
+
+impl Progress {
+    pub fn new(chatty: bool) -> Self {
+        let spinner = if chatty { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        if let Ok(look) = ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3.dim} {wide_msg:.dim}")
+            && !spinner.is_hidden()
+        {
+            spinner.set_style(look);
+            spinner.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self { chatty, spinner, stream: String::new(), open: BTreeMap::new(), last_shown: None }
+    }
+
+    pub fn event(&mut self, fact: &Fact) {
+        match fact {
+            Fact::TurnStarted(settings) | Fact::RunResumed { settings, .. } => {
+                let mode = if settings.mode == Mode::Workspace {
+                    String::new()
+                } else {
+                    format!(" ({})", settings.mode)
+                };
+                let line = format!("{} in {}{mode}", settings.model, settings.workspace.display());
+                self.tell(&line, Style::new().dim());
+            }
+            Fact::ModelRequest => self.status("waiting for the model"),
+            Fact::ModelRetry { error, wait_ms } => {
+                self.warn(&format!(
+                    "retrying in {:.1}s: {error}",
+                    Duration::from_millis(*wait_ms).as_secs_f64()
+                ));
+                self.status("waiting to retry");
+            }
+            Fact::ModelResponse { blocks, .. }
+                if blocks.iter().any(|block| matches!(block, Block::Call { .. })) =>
+            {
+                self.tell(spoken(blocks).trim(), Style::new());
+            }
+            Fact::FunctionCall { call, name, arguments, .. } => {
+                self.open.insert(call.clone(), view::call_line(name, arguments, LINE_CHARS));
+            }
+            Fact::ToolDispatch { call, .. } => {
+                self.show_call(call);
+                self.status("running");
+            }
+            Fact::FunctionResponse { call, output, .. } => {
+                if output.status != CallStatus::Ok {
+                    if self.last_shown.as_ref() != Some(call) {
+                        self.show_call(call);
+                    }
+                    self.tell(&format!("  {}", trouble(output)), Style::new().red());
+                }
+                self.open.remove(call);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn delta(&mut self, delta: &Delta) {
+        if self.spinner.is_hidden() {
+            return;
+        }
+        let (Delta::Text { text } | Delta::Reasoning { text } | Delta::Output { text, .. }) = delta;
+        self.stream = text::tail(&(std::mem::take(&mut self.stream) + text), 1024).to_owned();
+        let line = text::one_line(self.stream.trim_end().lines().last().unwrap_or_default(), 1024);
+        let columns = usize::from(console::Term::stderr().size().1);
+        self.spinner.set_message(text::tail(&line, columns.saturating_sub(8)).to_owned());
+    }
+
+    pub fn status(&mut self, status: &'static str) {
+        self.stream.clear();
+        self.spinner.set_message(status);
+    }
+
+    pub fn warn(&self, warning: &str) {
+        self.spinner.suspend(|| output::note(style(text::printable(warning)).for_stderr().yellow()));
+    }
+
+    pub fn clear(&self) {
+        self.spinner.finish_and_clear();
+    }
+
+    fn show_call(&mut self, call: &CallId) {
+        if let Some(line) = self.open.get(call) {
+            self.tell(&format!("• {line}"), Style::new().cyan());
+            self.last_shown = Some(call.clone());
+        }
+    }
+
+    fn tell(&self, lines: &str, look: Style) {
+        if self.chatty && !lines.is_empty() {
+            self.spinner.suspend(|| output::note(look.for_stderr().apply_to(text::printable(lines))));
+        }
+    }
+}
+
+/// An error says what it is first, and a command's status comes last.
+fn trouble(output: &Output) -> String {
+    let mut lines = output.text.lines();
+    let line = if output.status == CallStatus::Error { lines.next() } else { lines.next_back() };
+    text::one_line(line.unwrap_or_default(), LINE_CHARS)
+}

@@ -1,0 +1,126 @@
+//! The commands that list, read, check and settle sessions.
+
+use rutter_core::{CallId, Decision, Digest, Millis, SessionId, text};
+use rutter_protocol::{
+    CancelTurn, ClientError, Code, GetBlob, ListSessions, Listed, ReadEvents, RebuildRequest, Resolve,
+    Verify, new_input_id,
+};
+
+use crate::failure::Failure;
+use crate::output;
+use crate::surroundings::Surroundings;
+use crate::transcript::Transcript;
+
+pub async fn list(json: bool, limit: Option<u32>, here: &Surroundings) -> Result<(), Failure> {
+    let sessions = here.connect().await?.call(&ListSessions { workspace: None, limit }).await?;
+    if json {
+        return output::json(&sessions);
+    }
+    if sessions.is_empty() {
+        output::note("no sessions yet; start one with: rutter run \"PROMPT\"");
+        return Ok(());
+    }
+    let row = |cells: [&str; 5]| {
+        let [id, status, time, folder, title] = cells;
+        let folder = console::pad_str(folder, 16, console::Alignment::Left, Some("…"));
+        output::line(format_args!("{id:12}  {status:11}  {time:16}  {folder}  {title}"))
+    };
+    row(["ID", "STATUS", "UPDATED", "WORKSPACE", "TITLE"])?;
+    for Listed { id, summary } in &sessions {
+        let status = if summary.damage.is_some() { "damaged" } else { summary.status.as_str() };
+        let folder = summary.workspace.file_name().unwrap_or(summary.workspace.as_os_str()).to_string_lossy();
+        let (folder, title) = (text::one_line(&folder, 64), text::one_line(&summary.title, 60));
+        row([id.as_str(), status, &local_time(summary.updated_at), &folder, &title])?;
+    }
+    Ok(())
+}
+
+pub fn local_time(at: Millis) -> String {
+    let instant = jiff::Timestamp::from_millisecond(at as i64).unwrap_or_default();
+    instant.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+pub async fn log(session: SessionId, json: bool, full: bool, here: &Surroundings) -> Result<(), Failure> {
+    let mut client = here.connect().await?;
+    let mut transcript = Transcript::new(session.clone(), full);
+    let (mut after, mut unreadable) = (Some(0), Vec::new());
+    while let Some(seq) = after {
+        let page = client.call(&ReadEvents { session: session.clone(), after: seq }).await?;
+        for event in &page.events {
+            if json {
+                output::json(event)?;
+            } else if let Some(paragraph) = transcript.paragraph(event) {
+                output::line(format_args!("{paragraph}\n"))?;
+            }
+        }
+        unreadable.extend(page.unreadable);
+        after = page.after;
+    }
+    if unreadable.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::failed(format!("left out: {}", unreadable.join("; "))))
+    }
+}
+
+pub async fn request(session: SessionId, number: u64, here: &Surroundings) -> Result<(), Failure> {
+    let body = here.connect().await?.call(&RebuildRequest { session, number }).await?;
+    let at_terminal = console::Term::stdout().is_term();
+    if at_terminal { output::line(text::printable(&body)) } else { output::bytes(body.as_bytes()) }
+}
+
+pub async fn blob(digest: Digest, here: &Surroundings) -> Result<(), Failure> {
+    let bytes = here.connect().await?.call(&GetBlob { digest }).await?.0;
+    let at_terminal = console::Term::stdout().is_term();
+    if at_terminal {
+        output::line(text::printable(&String::from_utf8_lossy(&bytes)))
+    } else {
+        output::bytes(&bytes)
+    }
+}
+
+pub async fn verify(session: Option<SessionId>, here: &Surroundings) -> Result<(), Failure> {
+    let mut client = here.connect().await?;
+    let sessions = match session {
+        Some(session) => vec![session],
+        None => {
+            let all = client.call(&ListSessions { workspace: None, limit: None }).await?;
+            all.into_iter().map(|listed| listed.id).collect()
+        }
+    };
+    let mut damage = Vec::new();
+    for session in sessions {
+        match client.call(&Verify { session: session.clone() }).await {
+            Ok(head) => output::line(format_args!("{session}  ok  {} events  {}", head.seq, head.digest))?,
+            Err(ClientError::Refused(refusal)) if refusal.code != Code::NOT_FOUND => {
+                damage.push(refusal.message)
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if damage.is_empty() { Ok(()) } else { Err(Failure::failed(damage.join("\n"))) }
+}
+
+pub async fn cancel(session: SessionId, here: &Surroundings) -> Result<(), Failure> {
+    match here.connect().await?.call(&CancelTurn { session, id: new_input_id() }).await {
+        // What was asked for holds already.
+        Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_TURN => output::note(refusal),
+        cancelled => cancelled?,
+    }
+    Ok(())
+}
+
+pub async fn resolve(
+    session: SessionId,
+    call: CallId,
+    decision: Decision,
+    here: &Surroundings,
+) -> Result<(), Failure> {
+    let request = Resolve { session: session.clone(), id: new_input_id(), call, decision };
+    let parked = here.connect().await?.call(&request).await?;
+    match parked.iter().map(CallId::as_str).collect::<Vec<_>>().join(", ").as_str() {
+        "" => output::note(format_args!("recorded; to go on, run: rutter resume {session}")),
+        calls => output::note(format_args!("recorded; still parked: {calls}")),
+    }
+    Ok(())
+}

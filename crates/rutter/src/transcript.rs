@@ -1,0 +1,121 @@
+//! A session for people to read, as Markdown that is also plain enough for a terminal.
+
+use std::collections::BTreeMap;
+
+use rutter_core::{Block, CallId, Event, Fact, Interruption, ParkedCall, Repair, SessionId, Usage, text};
+use rutter_protocol::view;
+
+use crate::sessions::local_time;
+
+const SHORT_LINES: usize = 8;
+const SHORT_LINE_CHARS: usize = 200;
+
+pub struct Transcript {
+    session: SessionId,
+    full: bool,
+    /// The name and arguments of each call that has no result yet.
+    open: BTreeMap<CallId, (String, String)>,
+    usage: Usage,
+}
+
+impl Transcript {
+    pub fn new(session: SessionId, full: bool) -> Self {
+        Self { session, full, open: BTreeMap::new(), usage: Usage::default() }
+    }
+
+    pub fn paragraph(&mut self, event: &Event) -> Option<String> {
+        let paragraph = match &event.fact {
+            Fact::SessionCreated { .. } => format!("# Session {}", self.session),
+            Fact::SessionImported => "*Imported here.*".to_owned(),
+            Fact::UserMessage(message) => {
+                let (time, queued) = (local_time(event.at), if message.queued { ", queued" } else { "" });
+                let images = "\n\n*(an image)*".repeat(message.images.len());
+                format!("## You ({time}{queued})\n\n{}{images}", message.text)
+            }
+            Fact::TurnStarted(settings) => {
+                let (model, mode, workspace) = (&settings.model, settings.mode, settings.workspace.display());
+                format!("## Rutter ({model}, {mode} mode, {workspace})")
+            }
+            Fact::Notice { text } => fenced(text),
+            Fact::ModelRetry { error, .. } => format!("*Retried:*\n{}", fenced(error)),
+            Fact::ContextRepaired(repair) => match repair {
+                Repair::Reasoning => "*Earlier reasoning is no longer sent.*",
+                Repair::Images { .. } => "*Earlier images are no longer sent.*",
+                Repair::Unanswered => "*The last message is no longer sent.*",
+            }
+            .to_owned(),
+            Fact::ModelResponse { blocks, usage, .. } => {
+                self.usage += *usage;
+                blocks.iter().filter_map(|block| self.block(block)).collect::<Vec<_>>().join("\n\n")
+            }
+            Fact::FunctionCall { call, name, arguments, .. } => {
+                self.open.insert(call.clone(), (name.clone(), arguments.clone()));
+                let subject = if self.full {
+                    arguments.clone()
+                } else {
+                    self.shortened(&view::call_subject(arguments))
+                };
+                format!("**{}** ({call})\n{}", text::one_line(name, 64), fenced(&subject))
+            }
+            Fact::FunctionResponse { call, output, .. } => {
+                self.open.remove(call);
+                format!("Result of {call}:\n{}", fenced(&self.shortened(&output.text)))
+            }
+            Fact::CallParked { call, evidence } => {
+                let (name, arguments) = self.open.get(call)?.clone();
+                let parked = ParkedCall { call: call.clone(), name, arguments, evidence: evidence.clone() };
+                fenced(&view::parked_calls(&self.session, &[parked]))
+            }
+            Fact::RunInterrupted { cause } => match cause {
+                Interruption::Crash => "*Interrupted by a crash or a storage failure.*",
+                Interruption::Shutdown => "*Interrupted: the Host was stopped.*",
+                Interruption::Budget => "*Paused: the unattended token budget was spent.*",
+            }
+            .to_owned(),
+            Fact::ResumeBlocked { reason } => format!("*Not resumed:*\n{}", fenced(reason)),
+            Fact::RunResumed { .. } => format!("*Resumed at {}.*", local_time(event.at)),
+            Fact::TurnEnded { outcome, reason } => {
+                let usage = view::usage_line(&std::mem::take(&mut self.usage));
+                let reason =
+                    reason.as_deref().map(|reason| format!("\n{}", fenced(reason))).unwrap_or_default();
+                format!("*Turn {outcome}; tokens: {usage}.*{reason}")
+            }
+            Fact::CancelRequested
+            | Fact::Prefix(_)
+            | Fact::ModelRequest
+            | Fact::ToolDispatch { .. }
+            | Fact::StateChanged { .. }
+            | Fact::InputIgnored { .. } => return None,
+        };
+        Some(text::printable(paragraph.trim_end())).filter(|paragraph| !paragraph.is_empty())
+    }
+
+    fn block(&self, block: &Block) -> Option<String> {
+        match block {
+            Block::Text { text, .. } => Some(text.trim().to_owned()),
+            Block::Reasoning { text, .. } if self.full && !text.trim().is_empty() => {
+                Some(format!("> {}", text.trim().replace('\n', "\n> ")))
+            }
+            _ => None,
+        }
+    }
+
+    fn shortened(&self, whole: &str) -> String {
+        let count = whole.lines().count();
+        if self.full {
+            return whole.to_owned();
+        }
+        let start = whole.lines().take(SHORT_LINES).map(|line| text::head(line, SHORT_LINE_CHARS).to_owned());
+        let rest = (count > SHORT_LINES)
+            .then(|| format!("… {} more lines (--full shows them)", count - SHORT_LINES));
+        start.chain(rest).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// The fence is longer than any run of backticks within, so the text cannot end it.
+fn fenced(content: &str) -> String {
+    let content = text::printable(content);
+    let longest = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}\n{}\n{fence}", content.trim_end())
+}
