@@ -16,6 +16,8 @@ use crate::{Choice, Provider};
 
 const DISCOVERY_WAIT: Duration = Duration::from_secs(2);
 const LIST_WAIT: Duration = Duration::from_secs(10);
+/// A local server may have to load the model first.
+const TEST_WAIT: Duration = Duration::from_secs(120);
 const TEST_OUTPUT_TOKENS: u64 = 256;
 
 /// Which of `candidates` are running, with their models. Anything may be listening on a usual port,
@@ -67,7 +69,7 @@ pub async fn test(http: &Http, choice: &Choice, env: &Env) -> Result<(), ModelEr
         .map_err(|error| ModelError { kind: ErrorKind::Fatal, message: error.to_string() })?;
     encoder.push(&Item::User { text: "Reply with OK.".into(), images: Vec::new() }, &BTreeMap::new());
     let model = http.model(endpoint.clone(), &origin.model, env)?;
-    within(endpoint.idle_timeout, endpoint, model.respond(encoder.body(), &|_| ())).await.map(drop)
+    within(TEST_WAIT, endpoint, model.respond(encoder.body(), &|_| ())).await.map(drop)
 }
 
 async fn within<T>(

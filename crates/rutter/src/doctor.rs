@@ -150,5 +150,24 @@ async fn configuration(report: &mut Report, config: &Config, env: &Env) -> Resul
 async fn answers(choice: &Choice, env: &Env) -> Finding {
     let start = Instant::now();
     probe::test(&Http::default(), choice, env).await.map_err(|error| error.message)?;
-    Ok(format!("{} answered in {:.1} s", choice.endpoint.base_url, start.elapsed().as_secs_f64()))
+    Ok(format!("{} answered in {} ms", choice.endpoint.base_url, start.elapsed().as_millis()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_state_root_must_be_a_private_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().join("state");
+        assert!(state_root(&root).unwrap().contains("will be made"));
+        fs::create_dir(&root).unwrap();
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
+        assert!(state_root(&root).unwrap_err().contains("chmod 700"));
+        fs::write(root.join("file"), "").unwrap();
+        assert!(state_root(&root.join("file")).unwrap_err().contains("not a folder"));
+    }
 }

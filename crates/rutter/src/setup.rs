@@ -2,6 +2,8 @@
 
 mod dialogue;
 mod prompt;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, IsTerminal, Read};
 
@@ -50,7 +52,7 @@ pub async fn run(args: Args, here: &Surroundings) -> Result<(), Failure> {
         let provider = provider.ok_or_else(|| {
             Failure::usage("there is no terminal to ask on; name the provider with --provider")
         })?;
-        let key = if args.key_stdin { Some(key_from_stdin()?) } else { config.key(&provider, &here.env)? };
+        let key = if args.key_stdin { Some(key_from_stdin()?) } else { known_key(&config, &provider, here)? };
         unattended(&config, here, provider, key, model).await?
     };
     save(&config, here, &draft, if args.no_keyring { Vault::File } else { Vault::Keyring })
@@ -80,6 +82,16 @@ impl Args {
         }
         Ok((Some(provider), self.model.clone()))
     }
+}
+
+fn known_key(config: &Config, provider: &Provider, here: &Surroundings) -> Result<Option<Key>, Failure> {
+    config.key(provider, &here.env).map_err(|error| match error {
+        ConfigError::MissingKey { provider, variable }
+        | ConfigError::KeyForAnotherAddress { provider, variable, .. } => {
+            Failure::usage(format!("{provider} needs a key; set {variable}, or pipe it in with --key-stdin"))
+        }
+        error => error.into(),
+    })
 }
 
 fn key_from_stdin() -> Result<Key, Failure> {
