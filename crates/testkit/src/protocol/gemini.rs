@@ -55,7 +55,7 @@ fn read_part(role: &str, part: &Value, parts: &mut Vec<Part>, signer: &Signer) -
     let id = |of: &Value| text(of.get("id").unwrap_or(&of["name"]));
     if let Some(signature) = part["thoughtSignature"].as_str().filter(|signature| *signature != UNSIGNED) {
         require!(
-            signature == signer.sign(Protocol::Gemini, text(&call["name"])),
+            signature == sign(if call.is_object() { "call" } else { "text" }, signer),
             "corrupted thought signature"
         );
         parts.push(Part::Reasoning { text: String::new(), signature: signature.to_owned() });
@@ -83,6 +83,11 @@ fn read_part(role: &str, part: &Value, parts: &mut Vec<Part>, signer: &Signer) -
     Ok(())
 }
 
+/// A signature is good only on the kind of part that carried it.
+fn sign(kind: &str, signer: &Signer) -> String {
+    signer.sign(Protocol::Gemini, kind)
+}
+
 fn image(part: &Value) -> Verdict<Image> {
     Image::from_base64(&text(&part["inlineData"]["mimeType"]), &text(&part["inlineData"]["data"]))
 }
@@ -99,13 +104,13 @@ pub(super) fn stream(reply: &Reply, signer: &Signer) -> Stream {
             part["functionCall"]["id"] = json!(call.id);
         }
         if index == 0 {
-            part["thoughtSignature"] = json!(signer.sign(Protocol::Gemini, &call.name));
+            part["thoughtSignature"] = json!(sign("call", signer));
         }
         parts.push(part);
     }
     let mut last = json!({"text": ""});
     if reply.calls.is_empty() && reply.reasoning.is_some() {
-        last["thoughtSignature"] = json!(signer.sign(Protocol::Gemini, ""));
+        last["thoughtSignature"] = json!(sign("text", signer));
     }
 
     let content = |part: &Value| json!({"role": "model", "parts": [part]});
