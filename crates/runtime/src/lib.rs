@@ -27,3 +27,6 @@ pub enum Error {
     #[error(transparent)]
     Halted(#[from] Halted),
 }
+
+#[cfg(test)]
+mod simulation;

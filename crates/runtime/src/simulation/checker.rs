@@ -1,0 +1,136 @@
+//! What must hold when a schedule has run its course.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rutter_core::{CallStatus, Event, Fact, Outcome, SessionId};
+use rutter_store::{Filter, Log};
+use serde_json::Value;
+
+use super::tools::file_of;
+use super::world::{Act, Job, World};
+use crate::{Replay, Update, rebuild_request, verify};
+
+/// What the schedules must meet between them, or they prove too little.
+pub const CASES: &[&str] = &[
+    "parked",
+    "resumed",
+    "cancelled",
+    "retried",
+    "fenced",
+    "sent twice",
+    "swap refused",
+    "not run: Rutter stopped",
+    "not run: the turn was stopped",
+    "interrupted: Rutter stopped",
+    "was applied",
+    "not applied",
+];
+
+pub async fn check(world: &World) {
+    let mut times = BTreeMap::<Job, u32>::new();
+    let (ledger, files) = {
+        let state = world.state();
+        (state.ledger.clone(), state.files.clone())
+    };
+    for (_, _, job) in ledger {
+        *times.entry(job).or_default() += 1;
+        world.require(times[&job] == 1, format_args!("job {job} happened twice"));
+        let kept = world.jobs[job] != "Change" || files[&file_of(job)].contains(&format!("[{job}]"));
+        world.require(kept, format_args!("a file lost a change, that of job {job}"));
+    }
+    for id in world.scripts.keys() {
+        let (mut replay, mut events) = (Replay::default(), Vec::new());
+        let collect = |event: &Event| {
+            events.push(event.clone());
+            false
+        };
+        let read = replay.read(&world.disk, id, collect).await;
+        world.require(
+            read.is_ok() && verify(&world.disk, id).await.is_ok(),
+            format_args!("{id} is damaged: {read:?}"),
+        );
+        let live = world.state().live.remove(id);
+        world.require(live.as_ref() == Some(&replay.session), "replay differs from the live state");
+        let listed = world.disk.list(Filter::default()).await.unwrap();
+        world.require(
+            listed.contains(&(id.clone(), replay.session.summary())),
+            "the list differs from the log",
+        );
+
+        nothing_acknowledged_is_lost(world, id, &events);
+        let counted = replay.session.state.get("counted").map_or(&Value::Null, |state| &state.value);
+        results_are_true(world, id, &events, |job| match world.jobs[job] {
+            "Look" => true,
+            "Count" => counted[job.to_string()] == true,
+            _ => times.contains_key(&job),
+        });
+        let request = world.state().requests.remove(id);
+        if let Some((number, body)) = request {
+            world.require(
+                rebuild_request(&world.disk, id, number).await == Ok(Ok(body)),
+                "a request is rebuilt wrong",
+            );
+        }
+    }
+}
+
+fn nothing_acknowledged_is_lost(world: &World, id: &SessionId, events: &[Event]) {
+    let mut watcher = world.state().watchers.remove(id).unwrap();
+    for update in std::iter::from_fn(|| watcher.try_recv().ok()) {
+        if let Update::Event(shown) = update {
+            world.require(
+                events.get(shown.seq as usize - 1) == Some(&*shown),
+                "a subscriber saw a lost event",
+            );
+        }
+    }
+    world.require(watcher.is_empty(), "the feed overflowed, so it was not checked");
+    for (input, _) in world.scripts[id].iter().filter(|(_, act)| matches!(act, Act::Say { .. })) {
+        let messages = events.iter().filter(|event| matches!(event.fact, Fact::UserMessage(_)));
+        let count = messages.filter(|event| event.input.as_ref() == Some(input)).count();
+        world.require(count == 1, format_args!("message {input} is in the log {count} times"));
+    }
+}
+
+fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: impl Fn(Job) -> bool) {
+    let (mut jobs, mut settled, mut met) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+    let mut cancelling = false;
+    for event in events {
+        match &event.fact {
+            Fact::FunctionCall { call, arguments, .. } => {
+                jobs.insert(
+                    call,
+                    serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().unwrap() as Job,
+                );
+            }
+            Fact::ToolDispatch { .. } => world.require(!cancelling, "a call started after a cancel"),
+            Fact::FunctionResponse { call, output, .. } => {
+                let (job, claimed) = (jobs[call], output.status == CallStatus::Ok);
+                world.require(
+                    !claimed || happened(job),
+                    format_args!("job {job} is said to be done, and is not"),
+                );
+                settled.extend((claimed || output.text.contains("outcome unknown")).then_some(job));
+                met.extend(CASES.iter().copied().filter(|case| output.text.contains(case)));
+            }
+            Fact::CancelRequested => cancelling = true,
+            Fact::TurnEnded { outcome, reason } => {
+                world.require(*outcome != Outcome::Failed, format_args!("a turn failed: {reason:?}"));
+                met.extend(std::mem::take(&mut cancelling).then_some("cancelled"));
+            }
+            Fact::CallParked { .. } => met.push("parked"),
+            Fact::RunResumed { .. } => met.push("resumed"),
+            Fact::ModelRetry { .. } => met.push("retried"),
+            _ => {}
+        }
+    }
+    world.state().met.extend(met.into_iter().map(str::to_owned));
+
+    // Only a cancel excuses a job, whether its message started a turn, steered one or was queued.
+    if world.scripts[id].iter().all(|(_, act)| !matches!(act, Act::Cancel)) {
+        for (input, act) in &world.scripts[id] {
+            let done = matches!(act, Act::Say { jobs, .. } if jobs.iter().all(|job| settled.contains(job)));
+            world.require(done, format_args!("message {input} was not carried out"));
+        }
+    }
+}

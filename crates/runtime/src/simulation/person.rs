@@ -1,0 +1,191 @@
+//! A Host with a person at each session, who sends each input until it is acknowledged, and often twice.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rutter_core::{
+    Decision, Input, InputId, Limits, Message, Mode, Origin, ParkedCall, Prefix, Protocol, Refusal,
+    SessionId, Settings, Status,
+};
+use rutter_tools::Authorities;
+use tokio::task::JoinSet;
+
+use super::model::TrustingModel;
+use super::tools;
+use super::world::{Act, Life};
+use crate::{Error, Journal, Place, Run};
+
+pub async fn serve(life: Arc<Life>) {
+    let authorities = Arc::new(Authorities::default());
+    let mut people = Vec::new();
+    // Every session is recovered before any runs, so that each probe sees the files as the crash left them.
+    for id in life.world.scripts.keys() {
+        let Some(journal) = open(&life, id).await else { return };
+        people.push(Person {
+            life: life.clone(),
+            authorities: authorities.clone(),
+            journal,
+            runs: JoinSet::new(),
+        });
+    }
+    join_all(people.into_iter().map(Person::attend)).await;
+    life.over.cancel();
+}
+
+async fn open(life: &Arc<Life>, id: &SessionId) -> Option<Arc<Journal>> {
+    let (world, feed) = (life.world.clone(), life.world.feeds[id].clone());
+    let place = Place { id: id.clone(), store: life.clone(), feed, clock: Arc::new(move || world.now()) };
+    while life.ending().is_none() {
+        if let Ok(journal) = Journal::open(place.clone(), &**life).await {
+            return Some(journal);
+        }
+    }
+    None
+}
+
+fn settings() -> Settings {
+    let (workspace, workspace_id, model, date) = Default::default();
+    Settings {
+        workspace,
+        workspace_id,
+        mode: Mode::Workspace,
+        model,
+        effort: None,
+        limits: Limits::default(),
+        date,
+    }
+}
+
+struct Person {
+    life: Arc<Life>,
+    authorities: Arc<Authorities>,
+    journal: Arc<Journal>,
+    runs: JoinSet<()>,
+}
+
+impl Person {
+    async fn attend(mut self) {
+        let (world, id) = (self.life.world.clone(), self.journal.id.clone());
+        loop {
+            tokio::time::sleep(Duration::from_millis(1 + world.roll(12))).await;
+            let (status, parked) = self.journal.read(|session| (session.status(), session.parked()));
+            if self.journal.is_halted() || status != Status::Running {
+                while let Some(ended) = self.runs.join_next().await {
+                    world.require(ended.is_ok(), "a run panicked");
+                }
+            }
+            if self.journal.is_halted() {
+                let Some(journal) = open(&self.life, &id).await else { return };
+                self.journal = journal;
+                continue;
+            }
+            let unsent =
+                world.scripts[&id].iter().find(|(input, _)| !world.state().acknowledged.contains(input));
+            // An error leaves the input unacknowledged, so it is sent again.
+            let _ = match (parked.first(), unsent, status) {
+                (Some(call), _, _) => self.resolve(call).await,
+                (None, _, Status::Interrupted) if unsent.is_none() || world.roll(3) > 0 => {
+                    self.resume().await
+                }
+                (None, Some((input, act)), _) => self.send(input, act).await,
+                (None, None, Status::Running) => Ok(()),
+                (None, None, _) => break,
+            };
+        }
+        if self.life.ending().is_none() {
+            world.state().live.insert(id, self.journal.read(Clone::clone));
+        }
+    }
+
+    async fn send(&mut self, id: &InputId, act: &Act) -> Result<(), Error> {
+        let (known, status, turn) = self.journal.read(|session| {
+            (
+                session.inputs.contains_key(id),
+                session.status(),
+                session.turn.as_ref().map_or(0, |turn| turn.started),
+            )
+        });
+        let input = match act {
+            Act::Cancel => Input::Cancel { turn },
+            Act::Say { jobs, queued } => {
+                let text = jobs.iter().map(|job| format!("do {job} ")).collect();
+                Input::Message(Message { text, queued: *queued, ..Message::default() })
+            }
+        };
+        match input {
+            Input::Message(message) if !known && status != Status::Running => {
+                self.journal.start(Some((id.clone(), message)), settings()).await?;
+                self.launch();
+            }
+            input => {
+                match tokio::join!(biased; self.journal.deliver(id, &input), self.send_again(id, &input)).0 {
+                    Err(Error::Refused(Refusal::NotRunning)) => {}
+                    delivered => delivered?,
+                }
+            }
+        }
+        self.life.world.state().acknowledged.insert(id.clone());
+        Ok(())
+    }
+
+    async fn send_again(&self, id: &InputId, input: &Input) {
+        if self.life.world.roll(2) == 0 {
+            self.life.world.dawdle(4).await;
+            if self.journal.deliver(id, input).await.is_ok() {
+                self.life.world.state().met.insert("sent twice".into());
+            }
+        }
+    }
+
+    /// Looks at what really happened, once nothing is still at it.
+    async fn resolve(&self, parked: &ParkedCall) -> Result<(), Error> {
+        let (world, id) = (&self.life.world, &self.journal.id);
+        if world.state().processes > 0 {
+            return Ok(());
+        }
+        let done =
+            world.state().ledger.iter().any(|(session, call, _)| session == id && *call == parked.call);
+        let decision = match world.roll(4) {
+            0 => Decision::Unknown,
+            _ if done => Decision::Done,
+            _ => Decision::NotDone,
+        };
+        let input = format!("resolve-{}-{}", parked.call, world.roll(1 << 40)).parse().unwrap();
+        self.journal.deliver(&input, &Input::Resolve { call: parked.call.clone(), decision }).await
+    }
+
+    async fn resume(&mut self) -> Result<(), Error> {
+        let (first, second) =
+            tokio::join!(biased; self.journal.resume(settings()), self.journal.resume(settings()));
+        self.life.world.require(first.is_err() || second.is_err(), "two racing resumes both started a run");
+        first.or(second)?;
+        self.launch();
+        Ok(())
+    }
+
+    fn launch(&mut self) {
+        let (life, session) = (self.life.clone(), self.journal.id.clone());
+        let tools = tools::all(&life, &session);
+        let origin = Origin { provider: "p".into(), protocol: Protocol::OpenAiChat, model: "m".into() };
+        let prefix = Prefix {
+            settings: rutter_models::settings(&origin, "http://127.0.0.1/v1", &Default::default(), "key"),
+            system: "s".into(),
+            tools: tools.iter().map(|tool| tool.spec().clone()).collect(),
+            encoder: rutter_models::ENCODER,
+            origin,
+        };
+        let run = Run {
+            model: Arc::new(TrustingModel { life, session }),
+            prefix,
+            tools,
+            env: Arc::default(),
+            authorities: self.authorities.clone(),
+            max_requests: 1,
+            unattended_budget: u64::MAX,
+            shutdown: Default::default(),
+        };
+        let journal = self.journal.clone();
+        self.runs.spawn(async move { drop(crate::run(journal, run).await) });
+    }
+}

@@ -1,0 +1,165 @@
+//! One tool for each recovery policy, and one for versioned state. They act on the simulated world.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rutter_core::{Digest, Evidence, OpenCall, Output, Probe, Progress, Recovery, SessionId, ToolSpec};
+use rutter_tools::{Call, Context, Dispatched, Done, FileId, Reach, Tool, ToolError};
+use serde_json::{Value, json};
+
+use super::world::{Failed, Flaw, Job, Life, World};
+use crate::Aftermath;
+
+pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
+    let tool = |name: &str| {
+        let spec =
+            ToolSpec { name: name.into(), description: String::new(), parameters: json!({"type": "object"}) };
+        Arc::new(Simulated { spec, life: life.clone(), session: session.clone() }) as Arc<dyn Tool>
+    };
+    ["Look", "Change", "Command", "Count"].map(tool).into()
+}
+
+/// Most jobs share one file.
+pub fn file_of(job: Job) -> String {
+    if job % 4 == 3 { "g" } else { "f" }.to_owned()
+}
+
+struct Simulated {
+    spec: ToolSpec,
+    life: Arc<Life>,
+    session: SessionId,
+}
+
+impl Tool for Simulated {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn bind(&self, arguments: Value, _: &Context) -> Result<Box<dyn Call>, ToolError> {
+        let job = arguments["job"].as_u64().unwrap() as Job;
+        Ok(Box::new(Work {
+            life: self.life.clone(),
+            session: self.session.clone(),
+            job,
+            content: String::new(),
+        }))
+    }
+}
+
+struct Work {
+    life: Arc<Life>,
+    session: SessionId,
+    job: Job,
+    /// What a change will write.
+    content: String,
+}
+
+impl From<Failed> for ToolError {
+    fn from(_: Failed) -> Self {
+        Self::Failed("outcome unknown: the executor was lost".into())
+    }
+}
+
+/// A command's process, which dies with its Host.
+struct Process<'a>(&'a World);
+
+impl Drop for Process<'_> {
+    fn drop(&mut self) {
+        self.0.state().processes -= 1;
+    }
+}
+
+impl Work {
+    fn tool(&self) -> &'static str {
+        self.life.world.jobs[self.job]
+    }
+
+    async fn act(&self, context: &Context) {
+        let world = &self.life.world;
+        let t1 = format!(r#""type":"tool_dispatch","call":"{}""#, context.call);
+        let logged = world.count_on_disk(&self.session, &t1).await == 1;
+        world.require(logged, format_args!("call {} acted with no T1 on disk", context.call));
+        let mut state = world.state();
+        match self.tool() {
+            // A deposed Host's files are on a disk that nobody will see again.
+            "Change" if self.life.ending().is_none() => {
+                drop(state.files.insert(file_of(self.job), self.content.clone()))
+            }
+            "Command" => {}
+            _ => return,
+        }
+        state.ledger.push((self.session.clone(), context.call.clone(), self.job));
+    }
+
+    async fn count(&self, context: &Context) -> Result<(), ToolError> {
+        let mut current = context.session.state("counted");
+        loop {
+            self.life.world.dawdle(2).await;
+            let mut value = current.value;
+            value[self.job.to_string()] = true.into();
+            match context.session.swap_state("counted", current.version, value)? {
+                Ok(()) => return Ok(()),
+                Err(newer) => current = newer,
+            }
+            self.life.world.state().met.insert("swap refused".into());
+        }
+    }
+}
+
+#[async_trait]
+impl Call for Work {
+    fn reach(&self) -> Reach {
+        let file = FileId::Path(file_of(self.job).into());
+        match self.tool() {
+            "Look" => Reach::ReadsFile(file),
+            "Change" if self.life.world.flaw != Some(Flaw::TakesNoLease) => Reach::WritesFile(file),
+            "Command" => Reach::Unknown,
+            _ => Reach::Nothing,
+        }
+    }
+
+    async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError> {
+        let flaw = self.life.world.flaw;
+        match self.tool() {
+            "Change" => {
+                let path = file_of(self.job);
+                let old = self.life.world.state().files.get(&path).cloned();
+                self.content = format!("{}[{}]", old.as_deref().unwrap_or_default(), self.job);
+                let before = match old {
+                    Some(old) => Some(context.session.keep(old.into()).await?),
+                    None => None,
+                };
+                Ok(Recovery::Probe(Probe { path, before, after: Digest::of(self.content.as_bytes()) }))
+            }
+            "Command" if flaw != Some(Flaw::CommandsClaimToBeRepeatable) => {
+                if flaw == Some(Flaw::ActsBeforeT1) {
+                    self.act(context).await;
+                }
+                Ok(Recovery::Unknown)
+            }
+            _ => Ok(Recovery::Repeatable),
+        }
+    }
+
+    async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
+        let world = &self.life.world;
+        world.state().processes += 1;
+        let _process = Process(world);
+        self.life.cross(self.act(context)).await?;
+        match self.tool() {
+            "Command" => context.cancel.run_until_cancelled(world.dawdle(12)).await.ok_or(Failed)?,
+            "Count" => self.count(context).await?,
+            _ => {}
+        }
+        Ok(Output::ok("finished").into())
+    }
+}
+
+#[async_trait]
+impl Aftermath for Life {
+    async fn evidence(&self, call: &OpenCall) -> Evidence {
+        let Progress::Dispatched(Recovery::Probe(probe)) = &call.progress else { return Evidence::None };
+        let look = async { self.world.state().files.get(&probe.path).map(|now| Digest::of(now.as_bytes())) };
+        self.cross(look).await.map_or(Evidence::Unreadable("the disk failed".into()), Evidence::File)
+    }
+}
