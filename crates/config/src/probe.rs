@@ -65,8 +65,11 @@ pub async fn test(http: &Http, choice: &Choice, env: &Env) -> Result<(), ModelEr
         settings: settings(origin, &endpoint.base_url, &tuning, "rutter-test"),
         encoder: ENCODER,
     };
-    let mut encoder = Encoder::new(&prefix)
-        .map_err(|error| ModelError { kind: ErrorKind::Fatal, message: error.to_string() })?;
+    let mut encoder = Encoder::new(&prefix).map_err(|error| ModelError {
+        kind: ErrorKind::Fatal,
+        cause: error.to_string(),
+        advice: "",
+    })?;
     encoder.push(&Item::User { text: "Reply with OK.".into(), images: Vec::new() }, &BTreeMap::new());
     let model = http.model(endpoint.clone(), &origin.model, env)?;
     within(TEST_WAIT, endpoint, model.respond(encoder.body(), &|_| ())).await.map(drop)
@@ -79,8 +82,7 @@ async fn within<T>(
 ) -> Result<T, ModelError> {
     tokio::time::timeout(wait, request).await.unwrap_or_else(|_| {
         let (address, seconds) = (&endpoint.base_url, wait.as_secs());
-        let message =
-            format!("{address} did not answer in {seconds} seconds; check the server and its address");
-        Err(ModelError { kind: ErrorKind::Unreachable, message })
+        let cause = format!("{address} did not answer in {seconds} seconds");
+        Err(ModelError { kind: ErrorKind::Unreachable, cause, advice: "Check the server and its address." })
     })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use rutter_core::{CallId, Input, InputId, Message, Refusal, Seq, SessionId, Settings, Status, TurnOptions};
 use rutter_protocol::{
-    Caller, CancelTurn, Code, Delivery, Resolve, ResumeTurn, RpcError, StartTurn, Submit, Submitted,
+    CancelTurn, Code, Delivery, Resolve, ResumeTurn, RpcError, StartTurn, Submit, Submitted,
 };
 use rutter_runtime::{Journal, Run, Update};
 use rutter_store::StoreError;
@@ -33,7 +33,22 @@ impl Host {
         slot: &Arc<Slot>,
         request: StartTurn,
     ) -> Result<Seq, RpcError> {
-        let StartTurn { session, id: input, message, caller } = request;
+        Ok(self.admit(slot, request, false).await?.1)
+    }
+
+    pub(crate) async fn submit(self: &Arc<Self>, request: Submit) -> Result<Submitted, RpcError> {
+        let Submit { session, id, message, caller } = request;
+        let slot = self.slot(&target(session.as_ref(), &id));
+        let (delivery, _) = self.admit(&slot, StartTurn { session, id, message, caller }, true).await?;
+        Ok(Submitted { session: slot.place.id.clone(), delivery })
+    }
+
+    async fn admit(
+        self: &Arc<Self>,
+        slot: &Arc<Slot>,
+        StartTurn { session, id: input, message, caller }: StartTurn,
+        may_join: bool,
+    ) -> Result<(Delivery, Seq), RpcError> {
         let id = &slot.place.id;
         self.check_message(id, &message).await?;
         // A new session is created only for a turn that can start.
@@ -41,65 +56,40 @@ impl Host {
         if session.is_none() {
             prepared = Some(self.prepare(slot, message.options.clone(), &caller).await?);
             match self.store.create(id, None).await {
-                Err(StoreError::Exists(_)) => prepared = None,
-                created => created.about(id)?,
+                Ok(()) | Err(StoreError::Exists(_)) => {}
+                Err(error) => return Err(error).about(id),
             }
         }
         let (mut desk, journal) = slot.open().await?;
-        if let Some(seq) = journal.read(|session| session.inputs.get(&input).copied()) {
-            return Ok(seq);
+        let logged = || journal.read(|session| session.inputs.get(&input).copied());
+        if let Some(seq) = logged() {
+            return Ok((Delivery::Duplicate, seq));
         }
-        let started = self.start_at_desk(slot, journal, (input, message), &caller, prepared).await?;
-        desk.caller = Some(caller);
-        Ok(started)
-    }
-
-    async fn start_at_desk(
-        self: &Arc<Self>,
-        slot: &Arc<Slot>,
-        journal: Arc<Journal>,
-        (input, message): (InputId, Message),
-        caller: &Caller,
-        prepared: Option<(Settings, Run)>,
-    ) -> Result<Seq, RpcError> {
-        let id = &slot.place.id;
-        journal.read(|session| session.check_free()).about(id)?;
-        let (settings, run) = match prepared {
-            Some(prepared) => prepared,
-            None => self.prepare(slot, message.options.clone().or(journal.read(kept)), caller).await?,
-        };
-        if journal.read(|session| session.turn.is_some()) {
-            old_processes_are_dead(slot).await.map_err(|why| Code::PARKED.because(why))?;
-        }
-        let started = journal.start(Some((input, message)), settings).await.about(id)?;
-        self.launch(slot, journal, run).await;
-        Ok(started)
-    }
-
-    pub(crate) async fn submit(self: &Arc<Self>, request: Submit) -> Result<Submitted, RpcError> {
-        let Submit { session, id: input, message, caller } = request;
-        let id = target(session.as_ref(), &input);
-        let slot = self.slot(&id);
-        if session.is_none() && self.store.head(&id).await.ok().is_none_or(|head| head.seq == 0) {
-            self.start(&slot, StartTurn { session, id: input, message, caller }).await?;
-            return Ok(Submitted { session: id, delivery: Delivery::Started });
-        }
-        self.check_message(&id, &message).await?;
-        let (mut desk, journal) = slot.open().await?;
-        if journal.read(|session| session.inputs.contains_key(&input)) {
-            return Ok(Submitted { session: id, delivery: Delivery::Duplicate });
-        }
-        let delivery = if journal.read(|session| session.status()) == Status::Running {
-            let delivery = if message.queued { Delivery::Queued } else { Delivery::Steered };
-            // Should the turn end meanwhile, its driver waits for the desk and then finds the message.
-            journal.deliver(&input, &Input::Message(message)).await.about(&id)?;
-            delivery
-        } else {
-            self.start_at_desk(&slot, journal, (input, message), &caller, None).await?;
-            Delivery::Started
+        let admitted = match journal.read(|session| session.check_free()) {
+            Err(Refusal::Busy) if may_join => {
+                let delivery = if message.queued { Delivery::Queued } else { Delivery::Steered };
+                // Should the turn end meanwhile, its driver waits for the desk and then finds the message.
+                journal.deliver(&input, &Input::Message(message)).await.about(id)?;
+                (delivery, logged().unwrap_or_default())
+            }
+            Err(refusal) => return Err(refusal).about(id),
+            Ok(()) => {
+                let (settings, run) = match prepared {
+                    Some(prepared) => prepared,
+                    None => {
+                        self.prepare(slot, message.options.clone().or(journal.read(kept)), &caller).await?
+                    }
+                };
+                if journal.read(|session| session.turn.is_some()) {
+                    old_processes_are_dead(slot).await.map_err(|why| Code::PARKED.because(why))?;
+                }
+                let started = journal.start(Some((input, message)), settings).await.about(id)?;
+                self.launch(slot, journal, run).await;
+                (Delivery::Started, started)
+            }
         };
         desk.caller = Some(caller);
-        Ok(Submitted { session: id, delivery })
+        Ok(admitted)
     }
 
     pub(crate) async fn resume(

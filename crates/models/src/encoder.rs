@@ -78,7 +78,10 @@ impl Encoder {
                 }
                 self.transcript.answered();
                 let parts = self.parts(step, images);
-                self.wire.step(&parts, &self.quirks, &mut self.transcript);
+                // An endpoint that has refused a step's reasoning checks signatures, whatever the model is called.
+                let learnt = step.disowned.then_some(Quirk::SignedCalls);
+                let quirks: Vec<_> = self.quirks.iter().copied().chain(learnt).collect();
+                self.wire.step(&parts, &quirks, &mut self.transcript);
             }
         }
     }

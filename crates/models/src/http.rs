@@ -76,7 +76,8 @@ impl Http {
         let base = Url::parse(&endpoint.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| ModelError {
             kind: ErrorKind::Fatal,
-            message: "the provider's base URL is not valid. Write it like https://example.com/v1.".into(),
+            cause: "the provider's base URL is not valid".into(),
+            advice: "Write it like https://example.com/v1.",
         })?;
         let voice = Voice::new(endpoint, &base);
         let connect = || {
@@ -148,7 +149,7 @@ impl Voice {
     fn report(&self, Fault { kind, cause, advice }: Fault) -> ModelError {
         let cause = self.secrets.iter().fold(cause, |cause, secret| cause.replace(secret, "***"));
         let cause = one_line(&cause, 500);
-        ModelError { kind, message: format!("{} {}. {advice}", self.origin, cause.trim_end_matches('.')) }
+        ModelError { kind, cause: format!("{} {}", self.origin, cause.trim_end_matches('.')), advice }
     }
 }
 

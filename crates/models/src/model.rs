@@ -28,12 +28,14 @@ pub struct ProposedCall {
     pub arguments: String,
 }
 
-/// `message` is for a person: one line with the cause and the next step. It is logged, so it holds no key.
+/// One line for a person. It is logged, so it holds no key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
+#[error("{cause}. {advice}")]
 pub struct ModelError {
     pub kind: ErrorKind,
-    pub message: String,
+    pub cause: String,
+    /// What to do, once Rutter has given up.
+    pub advice: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,7 +32,7 @@ mod tests {
     use super::*;
 
     fn waits(kind: ErrorKind, jitter: u64) -> Vec<u128> {
-        let error = ModelError { kind, message: String::new() };
+        let error = ModelError { kind, cause: String::new(), advice: "" };
         (1..).map_while(|attempt| error.retry_wait(attempt, jitter)).map(|wait| wait.as_millis()).collect()
     }
 

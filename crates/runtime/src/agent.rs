@@ -158,21 +158,24 @@ impl Agent<'_> {
     /// Repairs the request, waits, or gives up. A refused request is never sent again unchanged.
     async fn take_failure(&mut self, error: ModelError) -> Result<(), Halted> {
         let can = |repair: &Repair| self.journal.read(|session| session.can_repair(*repair));
-        let retry =
-            |wait: Duration| Fact::ModelRetry { error: error.to_string(), wait_ms: wait.as_millis() as u64 };
         let repair = match error.kind {
             ErrorKind::Reasoning => Some(Repair::Reasoning),
             ErrorKind::Image | ErrorKind::Overflow => Some(Repair::Images { keep: 0 }),
             _ => None,
         };
         if let Some(repair) = repair.filter(can) {
-            return self.journal.stage([retry(Duration::ZERO), Fact::ContextRepaired(repair)]);
+            let what = if repair == Repair::Reasoning { "earlier reasoning" } else { "the images" };
+            let error = format!("leaving out {what}, as the request was refused: {}", error.cause);
+            return self
+                .journal
+                .stage([Fact::ModelRetry { error, wait_ms: 0 }, Fact::ContextRepaired(repair)]);
         }
 
         self.failures += 1;
         let jitter = self.journal.decide(|draft| u64::from(draft.head.digest.0[0]) * 257)?;
         if let Some(wait) = error.retry_wait(self.failures, jitter) {
-            self.journal.stage([retry(wait)])?;
+            self.journal
+                .stage([Fact::ModelRetry { error: error.cause, wait_ms: wait.as_millis() as u64 }])?;
             self.journal.commit().await?;
             self.stop.run_until_cancelled(tokio::time::sleep(wait)).await;
             return Ok(());

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -13,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{Journal, Run};
 
 const MAX_COMMANDS: usize = 32;
+/// Writes wait for a search, which has no limit of its own.
+const SEARCH_TIME_LIMIT: Duration = Duration::from_mins(2);
 
 pub(crate) struct Dispatcher<'a> {
     journal: &'a Arc<Journal>,
@@ -82,7 +85,7 @@ impl<'a> Dispatcher<'a> {
             workspace: self.workspace.clone(),
             mode: self.mode,
             env: self.run.env.clone(),
-            cancel: self.stop.clone(),
+            cancel: self.stop.child_token(),
             session: self.journal.clone(),
         }
     }
@@ -145,13 +148,13 @@ impl<'a> Dispatcher<'a> {
         after: Vec<CancellationToken>,
         context: &Context,
     ) -> Result<Done, ToolError> {
-        let is_command = call.reach() == Reach::Unknown;
+        let reach = call.reach();
         let acquire = async {
             for earlier in after {
                 earlier.cancelled().await;
             }
             // Taken last, so that a command which still waits holds no slot.
-            if is_command {
+            if reach == Reach::Unknown {
                 let commands = Resource::Commands(self.journal.id.clone());
                 *lease = Some(self.run.authorities.enqueue(commands, Access::Shared { limit: MAX_COMMANDS }));
             }
@@ -167,7 +170,21 @@ impl<'a> Dispatcher<'a> {
             return Err(stopped());
         }
         let dispatched = Dispatched::commit(context, recovery).await?;
-        call.run(context, dispatched).await
+        if reach != Reach::ReadsTree {
+            return call.run(context, dispatched).await;
+        }
+        let mut running = call.run(context, dispatched);
+        if let Ok(result) = tokio::time::timeout(SEARCH_TIME_LIMIT, &mut running).await {
+            return result;
+        }
+        context.cancel.cancel();
+        let seconds = SEARCH_TIME_LIMIT.as_secs();
+        running.await.map_err(|error| match error {
+            ToolError::Failed(_) => {
+                ToolError::Failed(format!("stopped after {seconds} s; search a smaller path."))
+            }
+            halted => halted,
+        })
     }
 }
 

@@ -149,7 +149,7 @@ async fn configuration(report: &mut Report, config: &Config, env: &Env) -> Resul
 
 async fn answers(choice: &Choice, env: &Env) -> Finding {
     let start = Instant::now();
-    probe::test(&Http::default(), choice, env).await.map_err(|error| error.message)?;
+    probe::test(&Http::default(), choice, env).await.map_err(|error| error.to_string())?;
     Ok(format!("{} answered in {} ms", choice.endpoint.base_url, start.elapsed().as_millis()))
 }
 

@@ -1,6 +1,7 @@
 //! How a command fails: one message, and the exit status that scripts rely on.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use rutter_config::ConfigError;
@@ -55,6 +56,7 @@ impl From<ClientError> for Failure {
                 Code::PARKED => Exit::Parked,
                 _ => Exit::Failed,
             },
+            ClientError::Root { source, .. } if source.kind() != ErrorKind::StorageFull => Exit::Usage,
             _ => Exit::Failed,
         };
         Self::new(exit, error)

@@ -50,7 +50,9 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run::run(args, here).await,
         Command::Resume { session, flags } => run::resume(session, flags, here).await,
         Command::Cancel { session } => sessions::cancel(session, here).await,
-        Command::Resolve { session, call, decision } => sessions::resolve(session, call, decision, here).await,
+        Command::Resolve { session, call, decision } => {
+            sessions::resolve(session, call, decision, here).await
+        }
         Command::Sessions { json, limit } => sessions::list(json, limit, here).await,
         Command::Log { session, json, full } => sessions::log(session, json, full, here).await,
         Command::Request { session, number } => sessions::request(session, number, here).await,

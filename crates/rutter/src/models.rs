@@ -98,5 +98,5 @@ async fn listing(
     };
     let key = tokio::task::spawn_blocking(find_key).await.map_err(|error| error.to_string())??;
     let endpoint = provider.endpoint(key.map(|key| key.secret));
-    probe::list_models(http, &endpoint, env).await.map_err(|error| error.message)
+    probe::list_models(http, &endpoint, env).await.map_err(|error| error.to_string())
 }

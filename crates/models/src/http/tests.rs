@@ -65,7 +65,7 @@ async fn silence_is_a_transient_fault() {
         let endpoint = Endpoint { idle_timeout: Duration::from_millis(50), ..chat(&server.url()) };
         let error = ask(&Http::default(), endpoint).await.unwrap_err();
         assert_eq!(error.kind, ErrorKind::Transient { retry_after: None });
-        assert!(error.message.contains("was silent for 50ms"), "{error}");
+        assert!(error.to_string().contains("was silent for 50ms"), "{error}");
     }
 }
 
@@ -76,8 +76,8 @@ async fn a_closed_port_is_unreachable() {
     let address = bound.local_addr().unwrap();
     let error = ask(&Http::default(), chat(&format!("http://me:hunter2@{address}"))).await.unwrap_err();
     assert_eq!(error.kind, ErrorKind::Unreachable);
-    assert!(error.message.starts_with(&format!("http://{address} cannot be reached")), "{error}");
-    assert!(!error.message.contains("hunter2"));
+    assert!(error.to_string().starts_with(&format!("http://{address} cannot be reached")), "{error}");
+    assert!(!error.to_string().contains("hunter2"));
 }
 
 #[tokio::test]
@@ -87,7 +87,7 @@ async fn a_key_follows_a_redirect_only_within_its_origin() {
     let server = Listener::answering(&[redirect(""), answer("200 OK", HI), redirect(&elsewhere.url())]).await;
     ask(&Http::default(), chat(&server.url())).await.unwrap();
     let error = ask(&Http::default(), chat(&server.url())).await.unwrap_err();
-    assert!(error.kind == ErrorKind::Fatal && error.message.contains(&elsewhere.url()), "{error}");
+    assert!(error.kind == ErrorKind::Fatal && error.to_string().contains(&elsewhere.url()), "{error}");
     assert!(elsewhere.heads().is_empty());
 }
 
@@ -98,10 +98,10 @@ async fn a_message_is_one_short_line_without_secrets() {
     let server = Listener::answering(&[answer("401 No", &said), answer("200 OK", &inside)]).await;
     let mut endpoint = chat(&format!("http://me:hunter2@{}", server.address));
     endpoint.headers.push(("x-tenant".into(), Secret("tenant-99".into())));
-    let message = ask(&Http::default(), endpoint.clone()).await.unwrap_err().message;
+    let message = ask(&Http::default(), endpoint.clone()).await.unwrap_err().to_string();
     assert!(message.contains("HTTP 401: Bad ***, [2J *** and *** x") && message.len() < 700, "{message}");
     assert!(message.ends_with("run `rutter setup`."));
-    assert!(ask(&Http::default(), endpoint).await.unwrap_err().message.contains("Bad ***."));
+    assert!(ask(&Http::default(), endpoint).await.unwrap_err().to_string().contains("Bad ***."));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_bad_url_or_key_is_refused_without_being_shown() {
     let odd_key = Endpoint { api_key: Some(Secret("hunter2\0".into())), ..chat("http://127.0.0.1") };
     for endpoint in [chat("me:hunter2@localhost:80"), chat("http://me:hunter2@"), odd_key] {
         let error = Http::default().model(endpoint, "m", &Env::default()).err().unwrap();
-        assert!(error.kind == ErrorKind::Fatal && !error.message.contains("hunter2"), "{error}");
+        assert!(error.kind == ErrorKind::Fatal && !error.to_string().contains("hunter2"), "{error}");
     }
 }
 
@@ -133,5 +133,5 @@ async fn models_are_listed_with_their_windows() {
     let expected = [("a", Some(9)), ("b", None)]
         .map(|(id, context_window)| ListedModel { id: id.into(), context_window });
     assert_eq!([list().await.unwrap(), list().await.unwrap()], [expected.clone(), expected]);
-    assert!(list().await.unwrap_err().message.contains("sent no list of models"));
+    assert!(list().await.unwrap_err().to_string().contains("sent no list of models"));
 }

@@ -158,7 +158,7 @@ impl Dialogue<'_> {
             Ok(models) if models.is_empty() => {
                 Err(format!("{} lists no model; load one into it", provider.name))
             }
-            listed => listed.map_err(|error| error.message),
+            listed => listed.map_err(|error| error.to_string()),
         }
     }
 }

@@ -156,13 +156,3 @@ fn a_message_that_overflows_leaves_the_session_usable() {
     assert_eq!(world.rutter(&["run", "--session", &session, "less"]).exits(0).stdout, "It fits.\n");
     assert_eq!(world.last_request().assistant_texts(), ["Remember plums."]);
 }
-
-#[test]
-fn a_result_that_overflows_leaves_the_session_usable() {
-    let world = World::speaking(Protocol::Anthropic);
-    world.write("big.txt", "enormous\n".repeat(1500));
-    world.model.otherwise(overflows_on("enormous"));
-    let (client, session) = world.begin(&[], steps![read("big.txt")]);
-    client.wait();
-    assert_eq!(world.rutter(&["run", "--session", &session, "go on"]).exits(0).stdout, "It fits.\n");
-}

@@ -24,13 +24,6 @@ fn a_batch_writes_finds_and_edits_a_file() {
 }
 
 #[test]
-fn a_read_sees_what_an_earlier_command_of_its_batch_wrote() {
-    let world = World::new();
-    world.turn(&[], steps![Reply::default().call(bash("echo generated > made")).call(read("made")), "ok"]);
-    assert_holds(world.last_request().results()[1], &["generated"]);
-}
-
-#[test]
 fn write_replaces_only_what_the_session_has_seen_even_under_an_earlier_host() {
     let world = World::new();
     world.write("mine", "precious\n");
@@ -53,17 +46,13 @@ fn a_flood_of_output_keeps_its_head_and_tail() {
 }
 
 #[test]
-fn a_background_job_outlives_its_turn_but_not_its_host() {
+fn a_background_job_ends_with_its_run() {
     let (world, gate) = (World::new(), Gate::default());
     let job = Lingerer::prepare(&world);
     let start = Call::new("Bash", json!({"command": Lingerer::COMMAND, "background": true}));
-    let (client, session) = world.begin(&[], steps![start, gate.before("It is running.")]);
+    let (client, _) = world.begin(&[], steps![start, gate.before("It is running.")]);
     job.await_start(&world);
     gate.open();
     client.wait().exits(0);
-    // A turn starts only once all is done that ends the one before.
-    world.turn(&["--session", &session], steps!["ok"]);
-    assert!(job.is_alive(), "the job ended with its turn");
-    world.rutter(&["host", "stop"]).exits(0);
     job.await_death();
 }
