@@ -100,35 +100,48 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Counts a value towards the reply's size, and says whether it is shallow enough to be an opaque field.
-    pub fn admit(&mut self, value: &Value) -> bool {
-        self.bytes += value.to_string().len();
-        within_depth(value, MAX_OPAQUE_DEPTH - 1)
+    /// The block's text so far.
+    pub fn text(&self, slot: Slot) -> &str {
+        self.pieces.get(slot.at).map_or("", |piece| &piece.text)
     }
 
-    /// An opaque field of the block, null at first. What is put there must have been admitted.
-    pub fn opaque(&mut self, slot: Slot, name: &str) -> Option<&mut Value> {
-        Some(self.pieces.get_mut(slot.at)?.opaque.entry(name).or_insert(Value::Null))
+    /// Drops arguments that only stood in for those that are now to come.
+    pub fn restart(&mut self, slot: Slot) {
+        if let Some(piece) = self.pieces.get_mut(slot.at) {
+            piece.text.clear();
+        }
+    }
+
+    /// Whether there are calls, and the arguments of each are a whole object.
+    pub fn has_whole_calls(&self) -> bool {
+        let mut calls = self.pieces.iter().filter(|piece| piece.kind == Kind::Call);
+        self.calls > 0 && calls.all(|call| serde_json::from_str::<Map<_, _>>(&call.text).is_ok())
+    }
+
+    /// Lets `join` put `more` into an opaque field, which is null at first, unless `more` is too deep.
+    pub fn amend(&mut self, slot: Slot, name: &str, more: &Value, join: impl FnOnce(&mut Value, &Value)) {
+        self.bytes += more.to_string().len();
+        if let Some(piece) = self.pieces.get_mut(slot.at).filter(|_| within_depth(more, MAX_OPAQUE_DEPTH - 1))
+        {
+            let field = piece.opaque.entry(name).or_insert_with(|| {
+                self.bytes += name.len();
+                Value::Null
+            });
+            join(field, more);
+        }
     }
 
     /// Sets an opaque field.
     pub fn keep(&mut self, slot: Slot, name: &str, value: &Value) {
-        self.bytes += name.len();
-        if self.admit(value)
-            && let Some(field) = self.opaque(slot, name)
-        {
-            field.clone_from(value);
-        }
+        self.amend(slot, name, value, Value::clone_from);
     }
 
     /// Adds to an opaque field that is a string.
     pub fn keep_more(&mut self, slot: Slot, name: &str, more: &str) {
-        self.bytes += more.len();
-        match self.opaque(slot, name) {
-            Some(Value::String(whole)) => whole.push_str(more),
-            Some(field) => *field = more.into(),
-            None => {}
-        }
+        self.amend(slot, name, &more.into(), |field, first| match field {
+            Value::String(whole) => whole.push_str(more),
+            _ => field.clone_from(first),
+        });
     }
 
     /// Notes the stream's terminal event.

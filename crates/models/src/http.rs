@@ -1,5 +1,6 @@
 //! Sends requests, and keeps secrets out of what is said about them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +18,11 @@ use tokio::time::timeout;
 use crate::fault::{Fault, MAX_ERROR_BYTES};
 use crate::json::{list, text};
 use crate::network::{Network, root_cause};
-use crate::stream::read_reply;
+use crate::stream::{Habit, read_reply};
 use crate::{Endpoint, ErrorKind, Model, ModelError, Reply};
 
 const MAX_CLIENTS: usize = 8;
+const MAX_HABITS: usize = 256;
 const MAX_LIST_BYTES: usize = 16 << 20;
 /// How long a list of models, or the body of an error, may take.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -32,6 +34,8 @@ const SHORTEST_SECRET: usize = 4;
 pub struct Http {
     /// The most recently used comes last.
     clients: Mutex<Vec<(Network, Client)>>,
+    /// By address and model.
+    habits: Mutex<HashMap<(Url, String), Arc<Habit>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +57,12 @@ impl Http {
                 server.url(&["models", &method], Some(("alt", "sse")))
             }
         };
-        Ok(Arc::new(Remote { server, url, protocol: endpoint.protocol }))
+        let mut habits = self.habits.lock();
+        if habits.len() == MAX_HABITS {
+            habits.clear();
+        }
+        let habit = habits.entry((url.clone(), model.to_owned())).or_default().clone();
+        Ok(Arc::new(Remote { server, url, habit, protocol: endpoint.protocol }))
     }
 
     pub async fn list_models(&self, endpoint: &Endpoint, env: &Env) -> Result<Vec<ListedModel>, ModelError> {
@@ -190,7 +199,7 @@ impl Server {
             return Err(Fault::fatal(cause, "If you trust that server, make it the provider's base URL."));
         }
         let body = timeout(self.idle_timeout.min(SHORT_TIMEOUT), read_start(response, MAX_ERROR_BYTES)).await;
-        Err(Fault::answered(Some(status.as_u16()), &body.unwrap_or_default()).heeding(&headers))
+        Err(Fault::answered(status.as_u16(), &headers, &body.unwrap_or_default()))
     }
 
     fn failed(&self, error: reqwest::Error) -> Fault {
@@ -215,6 +224,7 @@ impl Server {
 struct Remote {
     server: Server,
     url: Url,
+    habit: Arc<Habit>,
     protocol: Protocol,
 }
 
@@ -226,7 +236,7 @@ impl Model for Remote {
         let request = request.header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
         let reply = async {
             let chunks = server.send(request).await?.bytes_stream().map_err(dropped).boxed();
-            read_reply(self.protocol, chunks, server.idle_timeout, on_delta).await
+            read_reply(self.protocol, chunks, server.idle_timeout, &self.habit, on_delta).await
         };
         reply.await.map_err(|fault| server.voice.report(fault))
     }
@@ -259,7 +269,7 @@ fn listed(body: &str) -> Result<Vec<ListedModel>, Fault> {
     ];
     let json = serde_json::from_str(body).unwrap_or(Value::Null);
     if Fault::is_error(&json) {
-        return Err(Fault::answered(None, body));
+        return Err(Fault::reported(body));
     }
     // Ollama with nothing installed lists null.
     let entries = json.get("data").or(json.get("models")).or(json.is_array().then_some(&json));

@@ -17,6 +17,7 @@ mod network;
 mod retry;
 mod settings;
 mod stream;
+mod surrogates;
 mod transcript;
 mod wire;
 

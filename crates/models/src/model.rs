@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Reasoning,
     /// The provider refused an image.
     Image,
-    /// Trying again cannot help: a wrong key, no credit, an unknown model, a bad request.
+    /// The provider refused the request (400, 415 or 422) for a reason that fits no other kind.
+    Rejected,
+    /// Trying again cannot help: a wrong key, no credit, an unknown model.
     Fatal,
 }

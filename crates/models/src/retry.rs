@@ -9,7 +9,7 @@ const FIRST_WAIT: Duration = Duration::from_millis(500);
 const DOUBLINGS: u32 = 5;
 const TRANSIENT_RETRIES: u32 = 7;
 const UNREACHABLE_RETRIES: u32 = 3;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
+pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 
 impl ModelError {
     /// How long to wait before the same request is sent again, or `None` to give up.
@@ -19,7 +19,7 @@ impl ModelError {
         let (retries, told) = match self.kind {
             ErrorKind::Transient { retry_after } => (TRANSIENT_RETRIES, retry_after.unwrap_or_default()),
             ErrorKind::Unreachable => (UNREACHABLE_RETRIES, Duration::ZERO),
-            ErrorKind::Overflow | ErrorKind::Reasoning | ErrorKind::Image | ErrorKind::Fatal => return None,
+            _ => return None,
         };
         let back_off = FIRST_WAIT * (1 << attempt.saturating_sub(1).min(DOUBLINGS));
         let spread = back_off * u32::from(jitter as u8) / 1_024;
@@ -57,7 +57,13 @@ mod tests {
 
     #[test]
     fn a_refused_request_is_never_sent_again_unchanged() {
-        for kind in [ErrorKind::Fatal, ErrorKind::Overflow, ErrorKind::Reasoning, ErrorKind::Image] {
+        for kind in [
+            ErrorKind::Fatal,
+            ErrorKind::Rejected,
+            ErrorKind::Overflow,
+            ErrorKind::Reasoning,
+            ErrorKind::Image,
+        ] {
             assert!(waits(kind, 0).is_empty());
         }
     }

@@ -19,7 +19,8 @@ async fn read_in(protocol: Protocol, body: &str, size: usize) -> (Result<Reply, 
         body.as_bytes().chunks(size).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
     let deltas = Mutex::new(Vec::new());
     let on_delta = |delta| deltas.lock().push(delta);
-    let reply = read_reply(protocol, stream::iter(chunks).boxed(), Duration::MAX, &on_delta).await;
+    let reply =
+        read_reply(protocol, stream::iter(chunks).boxed(), Duration::MAX, &Habit::default(), &on_delta).await;
     (reply, deltas.into_inner())
 }
 
@@ -69,6 +70,16 @@ async fn two_calls_come_out_however_their_fragments_are_labelled() {
         &[(zero, "a", r, a1), (zero, "a", r, a2), (zero, "a", r, ""), (one, "b", r, B), (one, "", r, "")],
         &[(zero, "x", r, a1), (one, "x", r, b1), (zero, "x", "", a2), (one, "x", "", b2)],
         &[(zero, "x", r, A), (zero, "x", r, B)],
+        &[(zero, "a", r, A), (one, "a", "", ""), (Some(2), "b", r, B)],
+        &[(zero, "a", r, a1), (zero, "", "", a2), (one, "b", r, B), (zero, "a", r, A), (one, "", "", B)],
+        &[(None, "a", r, A), (None, "b", r, B), (None, "b", r, r#"{ "path": "b" }"#)],
+        &[
+            (zero, "a", r, "{}"),
+            (zero, "", "", a1),
+            (zero, "", "", a2),
+            (one, "b", r, "{}"),
+            (one, "b", r, B),
+        ],
         &[(zero, "a", r, a1), (zero, "fresh", "", a2), (one, "b", r, b1), (Some(2), "", "", b2)],
         &[
             (zero, "a", "", ""),
@@ -230,6 +241,7 @@ async fn every_way_to_end_has_its_meaning() {
         (OpenAiResponses, incomplete("interrupted"), Err(TRANSIENT)),
         (OpenAiResponses, failed, Err(ErrorKind::Overflow)),
         (Anthropic, stopped("model_context_window_exceeded"), Ok(Stop::Length)),
+        (Anthropic, stopped("pause_turn"), Ok(Stop::Length)),
         (Anthropic, stopped("refusal"), Ok(Stop::Refused)),
         (Anthropic, json!({ "type": "error", "error": { "type": "overloaded_error" } }), Err(TRANSIENT)),
         (Gemini, finished("SAFETY"), Ok(Stop::Refused)),
@@ -288,4 +300,72 @@ async fn an_opaque_field_that_is_too_deep_is_dropped() {
         let reply = read(OpenAiChat, &sse(&[chunk(json!({ "extra_content": deep })), finish("stop")])).await;
         assert_eq!(reply.unwrap().blocks.len(), blocks);
     }
+}
+
+#[tokio::test]
+async fn like_calls_with_labels_of_their_own_both_run() {
+    for (index, id) in [(Some(0), "b"), (Some(1), "a"), (None, "")] {
+        let events = [fragment(Some(0), "a", "Read", B), fragment(index, id, "Read", B), finish("stop")];
+        assert_eq!(proposed(&read(OpenAiChat, &sse(&events)).await.unwrap()), [("Read", B); 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_bare_done_is_doubted_once_where_a_reason_is_usual() {
+    let (habit, text) = (Habit::default(), || chunk(json!({ "content": "half" })));
+    let call = |arguments| fragment(Some(0), "a", "Read", arguments);
+    for (step, (event, complete)) in [
+        (text(), true),
+        (finish("stop"), true),
+        (text(), false),
+        (text(), true),
+        (finish("stop"), true),
+        (call(r#"{"pa"#), false),
+        (finish("stop"), true),
+        (call(B), true),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let body = stream::iter([Ok((sse(&[event]) + DONE).into())]).boxed();
+        let reply = read_reply(OpenAiChat, body, Duration::MAX, &habit, &|_| {}).await;
+        assert_eq!(reply.err().map(|fault| fault.kind), (!complete).then_some(TRANSIENT), "{step}");
+    }
+}
+
+#[tokio::test]
+async fn unknown_events_are_ignored_whatever_they_hold() {
+    for noise in [
+        "event: x\ndata: {not json",
+        "event: x\ndata: {\"error\":\"none\"}",
+        r#"data: {"type":"weird","error":"none"}"#,
+    ] {
+        let body = format!("{noise}\n\n{}", sse(&[chunk(json!({ "content": "ok" })), finish("stop")]));
+        assert_eq!(spoken(&read(OpenAiChat, &body).await.unwrap().blocks), "ok");
+    }
+    let fault = read(Anthropic, "event: content_block_delta\ndata: {\"ty\n\n").await.unwrap_err();
+    assert!(fault.cause.contains("not JSON"), "{fault:?}");
+}
+
+#[tokio::test]
+async fn a_surrogate_pair_may_be_split_between_events() {
+    let pieces = [r"\udc00 \\ud83d \ud83d", r"\ude00\ud83c\udf89\ud83d", r"\ude01\n\ud83d!"];
+    let body = pieces.map(|piece| sse(&[chunk(json!({ "content": "@" }))]).replace('@', piece)).concat();
+    let reply = read(OpenAiChat, &(body + DONE)).await.unwrap();
+    assert_eq!(spoken(&reply.blocks), "\u{fffd} \\ud83d 😀🎉😁\n\u{fffd}!");
+}
+
+#[tokio::test]
+async fn chat_keeps_a_vendors_state_but_not_what_describes_a_chunk() {
+    let events = [
+        chunk(
+            json!({ "provider_specific_fields": { "a": 1 }, "channel": "final", "token_ids": [1], "empty": {} }),
+        ),
+        chunk(
+            json!({ "provider_specific_fields": { "a": null, "b": 2 }, "thought_signature": "z", "audio": { "id": "x" } }),
+        ),
+        finish("stop"),
+    ];
+    let kept = json!({ "provider_specific_fields": { "a": 1, "b": 2 }, "thought_signature": "z" });
+    assert_eq!(read(OpenAiChat, &sse(&events)).await.unwrap().blocks, [reasoning("", kept)]);
 }

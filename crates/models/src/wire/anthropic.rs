@@ -1,6 +1,6 @@
 //! Anthropic Messages.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rutter_core::{Effort, Stop, ToolSpec};
 use serde_json::{Value, json};
@@ -123,8 +123,8 @@ fn reply_block(part: &Part) -> Option<Value> {
 struct Reader {
     /// By index, because blocks may overlap.
     blocks: HashMap<u64, Slot>,
-    /// Arguments that came with a call's start. They count only if none are streamed.
-    given_input: HashMap<u64, String>,
+    /// Calls whose arguments came with their start. Those count only if none are streamed.
+    given_input: HashSet<u64>,
     uncached_tokens: u64,
 }
 
@@ -135,16 +135,11 @@ impl Decoder for Reader {
             "message_start" => self.usage(&event["message"]["usage"], draft),
             "content_block_start" => self.start(index, &event["content_block"], draft),
             "content_block_delta" => self.delta(index, &event["delta"], draft),
-            "content_block_stop" => {
-                if let Some((&slot, input)) = self.blocks.get(&index).zip(self.given_input.remove(&index)) {
-                    draft.append(slot, &input);
-                }
-            }
             "message_delta" => {
                 self.usage(&event["usage"], draft);
                 draft.stop = match text(&event["delta"]["stop_reason"]) {
                     "" => draft.stop,
-                    "max_tokens" | "model_context_window_exceeded" => Some(Stop::Length),
+                    "max_tokens" | "pause_turn" | "model_context_window_exceeded" => Some(Stop::Length),
                     "refusal" => Some(Stop::Refused),
                     _ => Some(Stop::Finished),
                 };
@@ -174,8 +169,10 @@ impl Reader {
                 "type" | "id" | "name" | "citations" => {}
                 "text" | "thinking" => draft.append(slot, text(value)),
                 "input" if fields(value).next().is_none() => {}
-                "input" if draft.admit(value) => drop(self.given_input.insert(index, value.to_string())),
-                "input" => draft.append(slot, &value.to_string()),
+                "input" => {
+                    self.given_input.insert(index);
+                    draft.append(slot, &value.to_string());
+                }
                 _ => draft.keep(slot, name, value),
             }
         }
@@ -188,7 +185,9 @@ impl Reader {
             "thinking_delta" => draft.append(slot, text(&delta["thinking"])),
             "signature_delta" => draft.keep_more(slot, "signature", text(&delta["signature"])),
             "input_json_delta" if !text(&delta["partial_json"]).is_empty() => {
-                self.given_input.remove(&index);
+                if self.given_input.remove(&index) {
+                    draft.restart(slot);
+                }
                 draft.append(slot, text(&delta["partial_json"]));
             }
             _ => {}

@@ -4,6 +4,7 @@ use rutter_core::{Stop, ToolSpec, Usage};
 use serde_json::{Value, json};
 
 use super::{Content, Decoder, NO_REPLY, Part, UNSIGNED, Wire, calls, pictures_of_results};
+use crate::ErrorKind;
 use crate::catalog::Thinking;
 use crate::draft::{Draft, Kind, Slot};
 use crate::fault::Fault;
@@ -131,7 +132,8 @@ impl Decoder for Reader {
             "STOP" | "OTHER" | "TOO_MANY_TOOL_CALLS" => Some(Stop::Finished),
             "MAX_TOKENS" => Some(Stop::Length),
             "MISSING_THOUGHT_SIGNATURE" => {
-                return Err(Fault::answered(Some(400), "missing thought signature"));
+                let cause = "misses a thought signature".into();
+                return Err(Fault { kind: ErrorKind::Reasoning, cause, advice: "Start a new session." });
             }
             reason @ ("MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL") => {
                 return Err(Fault::transient(format!("dropped a garbled reply ({reason})")));

@@ -140,7 +140,7 @@ impl Decoder for Reader {
                 let slot = self.find(Kind::Reasoning, event, draft);
                 draft.append(slot, "\n\n");
             }
-            "failed" => return Err(Fault::answered(None, &response["error"].to_string())),
+            "failed" => return Err(Fault::reported(&response["error"].to_string())),
             "completed" | "incomplete" => return self.finish(response, draft),
             _ => {}
         }

@@ -1,8 +1,12 @@
 //! Puts calls together from fragments, which servers label in every way but the documented one.
+//!
+//! 1. A fragment belongs to the latest call that has its labels (id and index, as far as it gives them).
+//!    Failing that, one with no name continues the call with its id, or an unfinished one.
+//!    Any other opens a call.
+//! 2. Another name, or a name and a second object, opens the next call under the same labels.
+//! 3. But a second object for the very same call replaces a lone `{}`, and is dropped if it is a repeat.
 
-use std::collections::HashMap;
-
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::draft::{Draft, Kind, Slot};
 use crate::json::{fields, text};
@@ -13,9 +17,6 @@ const MAX_NAME_BYTES: usize = 256;
 #[derive(Default)]
 pub struct Fragments {
     calls: Vec<Partial>,
-    /// Places in `calls`. The latest call with an id or index has it.
-    by_id: HashMap<String, usize>,
-    by_index: HashMap<u64, usize>,
 }
 
 struct Partial {
@@ -43,31 +44,27 @@ impl Fragments {
             parsed => parsed.to_string(),
         };
         let (id, name) = (text(&given["id"]), text(&given["function"]["name"]));
-        let fragment = Fragment { id, index: given["index"].as_u64(), name, arguments };
-        let at = match self.find(&fragment) {
+        let mut fragment = Fragment { id, index: given["index"].as_u64(), name, arguments };
+        let mut at = match self.find(&fragment) {
             Some(at) => at,
             None if id.is_empty() && name.is_empty() && fragment.arguments.is_empty() => return,
             None => self.open(fragment.index, String::new(), draft),
         };
-        let at = match self.calls.get(at) {
-            Some(call) if call.is_followed_by(&fragment) => {
-                let inherited = if name.is_empty() { call.name.clone() } else { String::new() };
-                self.open(fragment.index, inherited, draft)
-            }
-            _ => at,
-        };
         let Some(call) = self.calls.get_mut(at) else { return };
-        if call.id.is_empty() && !id.is_empty() {
-            call.id = id.to_owned();
-            self.by_id.insert(id.to_owned(), at);
+        match call.effect_of(&fragment, draft) {
+            Effect::Continues => {}
+            Effect::Repeats => fragment.arguments.clear(),
+            Effect::Replaces => {
+                call.arguments = Nesting::default();
+                draft.restart(call.slot);
+            }
+            Effect::Follows => {
+                let inherited = if name.is_empty() { call.name.clone() } else { String::new() };
+                at = self.open(fragment.index, inherited, draft);
+            }
         }
-        if call.name != name && call.name.len() < MAX_NAME_BYTES {
-            call.name.push_str(rutter_core::text::head(name, MAX_NAME_BYTES));
-        }
-        call.named_again |= call.arguments.closed && !name.is_empty();
-        call.arguments.follow(&fragment.arguments);
-        draft.identify(call.slot, id, &call.name);
-        draft.append(call.slot, &fragment.arguments);
+        let Some(call) = self.calls.get_mut(at) else { return };
+        call.take(&fragment, draft);
         for (name, value) in fields(given) {
             if !matches!(name, "index" | "id" | "type" | "function") {
                 draft.keep(call.slot, name, value);
@@ -75,53 +72,68 @@ impl Fragments {
         }
     }
 
-    /// The call that the fragment's labels point to: by its id, else its index, else the latest.
-    fn find(&self, fragment: &Fragment) -> Option<usize> {
-        let indexed = fragment.index.and_then(|index| self.by_index.get(&index).copied());
-        let latest = self.calls.len().checked_sub(1);
-        let unfinished = |at: &usize| {
-            fragment.name.is_empty() && self.calls.get(*at).is_some_and(|call| !call.arguments.closed)
+    fn find(&self, &Fragment { id, index, name, .. }: &Fragment) -> Option<usize> {
+        let latest = |fits: &dyn Fn(&Partial) -> bool| self.calls.iter().rposition(fits);
+        let labelled =
+            latest(&|call| (id.is_empty() || call.id == id) && (index.is_none() || call.index == index));
+        // One label or the other may change with every fragment.
+        let continued = |call: &Partial| match id {
+            "" => !call.arguments.closed,
+            _ => call.id == id || (!call.arguments.closed && index.is_some() && call.index == index),
         };
-        if fragment.id.is_empty() {
-            return match fragment.index {
-                Some(_) => indexed.or(latest.filter(unfinished)),
-                None => latest,
-            };
-        }
-        // Calls may share an id and differ in index, and one call may get a new id with every fragment.
-        let same_id = |at: &usize| self.calls.get(*at).is_some_and(|call| call.id == fragment.id);
-        let same_index = |at: &usize| {
-            let index = self.calls.get(*at).and_then(|call| call.index);
-            fragment.name.is_empty() || fragment.index.is_none() || index == fragment.index
-        };
-        let identified = self.by_id.get(fragment.id).copied().filter(same_index);
-        indexed.filter(same_id).or(identified).or(indexed.filter(unfinished))
+        labelled.or_else(|| latest(&|call| name.is_empty() && continued(call)))
     }
 
     fn open(&mut self, index: Option<u64>, name: String, draft: &mut Draft) -> usize {
-        let at = self.calls.len();
-        self.by_index.extend(index.map(|index| (index, at)));
-        self.calls.push(Partial {
-            slot: draft.open(Kind::Call),
-            id: String::new(),
-            index,
-            name,
-            arguments: Nesting::default(),
-            named_again: false,
-        });
-        at
+        let (slot, arguments) = (draft.open(Kind::Call), Nesting::default());
+        self.calls.push(Partial { slot, id: String::new(), index, name, arguments, named_again: false });
+        self.calls.len() - 1
     }
 }
 
+/// What a fragment does to the call that its labels point to.
+enum Effect {
+    Continues,
+    Repeats,
+    Replaces,
+    /// It starts the next call.
+    Follows,
+}
+
 impl Partial {
-    /// Whether a fragment with this call's labels is really the start of the next.
-    fn is_followed_by(&self, fragment: &Fragment) -> bool {
-        let named = !fragment.name.is_empty();
-        let renamed = named && !self.name.is_empty() && fragment.name != self.name;
-        let restarts = self.arguments.closed && fragment.arguments.trim_start().starts_with('{');
+    fn effect_of(&self, fragment: &Fragment, draft: &Draft) -> Effect {
+        let so_far = draft.text(self.slot);
+        let renamed = !fragment.name.is_empty() && !self.name.is_empty() && fragment.name != self.name;
         // Before any arguments, a new name under the same label is the rest of the name.
         let labelled = fragment.index.is_some() || !fragment.id.is_empty();
-        (renamed && (self.arguments.started || !labelled)) || (restarts && (named || self.named_again))
+        if renamed && !(labelled && so_far.is_empty()) {
+            return Effect::Follows;
+        }
+        if !self.arguments.closed || !fragment.arguments.trim_start().starts_with('{') {
+            return Effect::Continues;
+        }
+        let named = !fragment.name.is_empty() || self.named_again;
+        let same_call = !fragment.id.is_empty() || !named;
+        let parsed = |text| serde_json::from_str::<Value>(text).ok();
+        match parsed(so_far).filter(|_| same_call) {
+            Some(whole) if whole == json!({}) => Effect::Replaces,
+            whole @ Some(_) if whole == parsed(&fragment.arguments) => Effect::Repeats,
+            _ if named => Effect::Follows,
+            _ => Effect::Continues,
+        }
+    }
+
+    fn take(&mut self, Fragment { id, name, arguments, .. }: &Fragment, draft: &mut Draft) {
+        if self.id.is_empty() {
+            self.id.push_str(id);
+        }
+        if self.name != *name && self.name.len() < MAX_NAME_BYTES {
+            self.name.push_str(rutter_core::text::head(name, MAX_NAME_BYTES));
+        }
+        self.named_again |= self.arguments.closed && !name.is_empty();
+        self.arguments.follow(arguments);
+        draft.identify(self.slot, id, &self.name);
+        draft.append(self.slot, arguments);
     }
 }
 
@@ -131,13 +143,11 @@ struct Nesting {
     depth: usize,
     quoted: bool,
     escaped: bool,
-    started: bool,
     closed: bool,
 }
 
 impl Nesting {
     fn follow(&mut self, more: &str) {
-        self.started |= !more.is_empty();
         for byte in more.bytes() {
             match byte {
                 _ if self.escaped => self.escaped = false,

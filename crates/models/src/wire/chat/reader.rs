@@ -7,8 +7,23 @@ use super::CAME_IN;
 use super::fragments::Fragments;
 use crate::draft::{Draft, Kind, Slot};
 use crate::fault::Fault;
-use crate::json::{count, fields, list, text};
+use crate::json::{count, extended, fields, list, merge, text};
 use crate::wire::Decoder;
+
+/// Fields of a delta that are read for their meaning, or belong only in a response.
+const NOT_OPAQUE: &[&str] = &[
+    "role",
+    "content",
+    "refusal",
+    "tool_calls",
+    "reasoning",
+    "reasoning_content",
+    "reasoning_details",
+    "audio",
+    "function_call",
+    "logprobs",
+    "usage",
+];
 
 #[derive(Default)]
 pub struct Reader {
@@ -23,7 +38,7 @@ impl Decoder for Reader {
     fn read(&mut self, event: &Value, draft: &mut Draft) -> Result<(), Fault> {
         let choice = &event["choices"][0];
         if choice["error"].is_object() {
-            return Err(Fault::answered(None, &choice["error"].to_string()));
+            return Err(Fault::reported(&choice["error"].to_string()));
         }
         self.delta(&choice["delta"], draft);
         let usage = &event["usage"];
@@ -60,15 +75,15 @@ impl Reader {
         }
         for detail in list(&delta["reasoning_details"]) {
             let slot = self.reasoning(draft);
-            if draft.admit(&json!([detail])) {
-                add_detail(draft.opaque(slot, "reasoning_details"), detail);
-            }
+            draft
+                .amend(slot, "reasoning_details", &json!([detail]), |details, _| add_detail(details, detail));
         }
-        for (name, value) in fields(delta) {
-            if matches!(name, "extra_content" | "phase" | "reasoning_opaque") {
-                let slot = self.reasoning(draft);
-                draft.keep(slot, name, value);
-            }
+        for (name, value) in fields(delta).filter(|&(name, value)| goes_back(name, value)) {
+            let slot = self.reasoning(draft);
+            draft.amend(slot, name, value, |field, more| match field {
+                Value::Object(whole) if more.is_object() => merge(whole, &extended(json!({}), more)),
+                _ => field.clone_from(more),
+            });
         }
         self.say(text(&delta["content"]), draft);
         for chunk in list(&delta["content"]) {
@@ -93,10 +108,10 @@ impl Reader {
 
     fn think(&mut self, field: &str, piece: &str, draft: &mut Draft) {
         let slot = self.reasoning(draft);
-        draft.append(slot, piece);
-        if let Some(came_in @ Value::Null) = draft.opaque(slot, CAME_IN) {
-            *came_in = field.into();
+        if draft.text(slot).is_empty() {
+            draft.keep(slot, CAME_IN, &field.into());
         }
+        draft.append(slot, piece);
     }
 
     fn reasoning(&mut self, draft: &mut Draft) -> Slot {
@@ -104,9 +119,16 @@ impl Reader {
     }
 }
 
+/// Vendors put state in an object of their own, or name it for what it is. Other unknown fields describe
+/// one chunk (`channel`, `index`, `token_ids`), and strict servers refuse them in a request.
+fn goes_back(name: &str, value: &Value) -> bool {
+    let sealed = ["signature", "opaque", "encrypted"].iter().any(|word| name.contains(word));
+    let named = sealed || matches!(name, "extra_content" | "phase");
+    (named && value != "") || (fields(value).next().is_some() && !NOT_OPAQUE.contains(&name))
+}
+
 /// OpenRouter streams a signed thought in pieces, and wants it back whole.
-fn add_detail(details: Option<&mut Value>, piece: &Value) {
-    let Some(details) = details else { return };
+fn add_detail(details: &mut Value, piece: &Value) {
     let Value::Array(details) = details else { return *details = json!([piece]) };
     let continued = details.last_mut().and_then(Value::as_object_mut).filter(|last| {
         let same = |name| last.get(name).unwrap_or(&Value::Null) == &piece[name];
