@@ -2,11 +2,14 @@
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "a helper's panic is how its test fails")]
 
+mod archive;
 mod config;
 mod failures;
 mod host;
+mod parallel;
 mod protocol;
 mod providers;
+mod recovery;
 mod run;
 mod sessions;
 mod tools;

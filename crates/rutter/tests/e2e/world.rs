@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
-use rutter_testkit::{Call, Protocol, Request, ScriptedModel, Step};
+use rutter_testkit::{Call, Protocol, Reply, Request, ScriptedModel, Step};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -285,6 +285,14 @@ pub fn bash(command: &str) -> Call {
 
 pub fn read(path: &str) -> Call {
     Call::new("Read", json!({"path": path}))
+}
+
+pub fn edit(path: &str, old: &str, new: &str) -> Call {
+    Call::new("Edit", json!({"path": path, "old_string": old, "new_string": new}))
+}
+
+pub fn batch(calls: impl IntoIterator<Item = Call>) -> Reply {
+    Reply { calls: calls.into_iter().collect(), ..Reply::default() }
 }
 
 /// A command that runs until it is killed. It holds a pipe open, which tells from any sandbox whether it lives.
