@@ -32,3 +32,51 @@ await() {
     sleep 0.05
   done
 }
+
+# isolate FLAGS...: builds, then starts this script again in new namespaces, with an empty environment.
+isolate() {
+  [ -n "${ISOLATED_BIN:-}" ] && return
+  build
+  exec env -i PATH="$PATH:/usr/sbin:/sbin" LANG=C.UTF-8 ISOLATED_BIN="$bin" \
+    unshare --user --map-root-user "$@" "scripts/${0##*/}"
+}
+
+# After `isolate`: enters a temporary folder, $scratch, with a home, a State Root and a workspace.
+enter_scratch() {
+  scratch=$(mktemp -d)
+  export PATH=$ISOLATED_BIN:$PATH HOME=$scratch/home RUTTER_HOME=$scratch/state
+  mkdir -m 700 "$HOME" "$RUTTER_HOME" "$scratch/project"
+  cd "$scratch/project" || exit
+}
+
+leave_scratch() {
+  rutter host stop >/dev/null 2>&1 || true
+  stop_model
+  cd / && rm -rf "$scratch"
+}
+
+# start_model: serves the script on stdin in place of the last one, and sets $model_url.
+start_model() {
+  stop_model
+  cat >"$scratch/script.json"
+  rm -f "$scratch/url"
+  scripted-model "$scratch/script.json" >"$scratch/url" &
+  model_pid=$!
+  await "the model" test -s "$scratch/url"
+  # shellcheck disable=SC2034 # The checks read it.
+  model_url=$(<"$scratch/url")
+}
+
+stop_model() {
+  if [ -n "${model_pid:-}" ]; then kill "$model_pid" || true; fi
+  model_pid=
+}
+
+# expect STATUS TEXT COMMAND...: the command must exit so, and print the text. Sets $output to all it printed.
+expect() {
+  local want=$1 text=$2 status=0
+  shift 2
+  output=$(timeout 30 "$@" 2>&1 </dev/null) || status=$?
+  [[ $status == "$want" && $output == *"$text"* ]] ||
+    fail "\`$*\` should exit $want and print \"$text\", but exited $status and printed:"$'\n'"$output"
+}
