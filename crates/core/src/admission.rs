@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CallId, Decision, Fact, Head, Input, Message, Outcome, Output, Progress, Session, Settings, Status,
-    TurnOptions,
+    tagged,
 };
 
 /// About a million tokens.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_MESSAGE_IMAGES: usize = 10;
 const MAX_WAITING_MESSAGES: usize = 1000;
+const MAX_REPLY_BYTES: usize = 40_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -18,16 +19,24 @@ pub enum Refusal {
     Busy,
     #[error("it is parked until a person says what became of a call")]
     Parked(Vec<ParkedCall>),
+    #[error("it is waiting for a person")]
+    Waiting,
+    #[error("it is not waiting for that; it may have been answered already")]
+    NotAsked,
     #[error("it is not running a turn")]
     NotRunning,
     #[error("it has no interrupted turn")]
     NothingToResume,
     #[error("it has no parked call {0}")]
     NotParked(CallId),
+    #[error("that message has been sent already")]
+    Sent,
     #[error("the message is empty")]
     Blank,
     #[error("a message may have {} MiB of text and {MAX_MESSAGE_IMAGES} images at most", MAX_MESSAGE_BYTES >> 20)]
     TooLarge,
+    #[error("a reply may have {MAX_REPLY_BYTES} bytes at most; send the rest as a message")]
+    LongReply,
     #[error("{MAX_WAITING_MESSAGES} messages are waiting already")]
     QueueFull,
 }
@@ -50,31 +59,35 @@ impl Message {
 }
 
 impl Session {
-    /// The fact that `input` becomes.
-    pub fn admit(&self, input: &Input) -> Result<Fact, Refusal> {
-        match input {
+    /// The facts that `input` becomes.
+    pub fn admit(&self, input: &Input) -> Result<Vec<Fact>, Refusal> {
+        let room = (self.unsent.len() < MAX_WAITING_MESSAGES).then_some(()).ok_or(Refusal::QueueFull);
+        let fact = match input {
             Input::Message(message) => {
-                message.check()?;
-                if self.queue.len() + self.unsent.len() >= MAX_WAITING_MESSAGES {
-                    return Err(Refusal::QueueFull);
-                }
-                Ok(Fact::UserMessage(message.clone()))
+                message.check().and(room).map(|()| Fact::UserMessage(message.clone()))?
             }
+            Input::Withdraw { message } => {
+                let withdrawal = Fact::MessageWithdrawn { message: *message };
+                self.withdraw_all().into_iter().find(|fact| *fact == withdrawal).ok_or(Refusal::Sent)?
+            }
+            Input::Wake { text } => room.map(|()| Fact::Wake { text: tagged(text) })?,
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {
-                None => Err(Refusal::NotRunning),
-                Some(open) if open.interrupted.is_none() => Ok(Fact::CancelRequested),
-                Some(_) => self.check_free().map(|()| Fact::ended(Outcome::Cancelled)),
+                None if self.turn.is_none() && self.backlog().is_some() => return Ok(self.withdraw_all()),
+                None => return Err(Refusal::NotRunning),
+                Some(open) if open.interrupted.is_none() => Fact::CancelRequested,
+                Some(_) => return self.check_free().map(|()| self.wind_up(Fact::ended(Outcome::Cancelled))),
             },
             Input::Resolve { call, decision } => {
                 let parked = self.parked().into_iter().find(|parked| parked.call == *call);
                 let parked = parked.ok_or_else(|| Refusal::NotParked(call.clone()))?;
-                Ok(Fact::FunctionResponse {
-                    call: call.clone(),
-                    output: decided(&parked, *decision),
-                    seen: None,
-                })
+                Fact::FunctionResponse { call: call.clone(), output: decided(&parked, *decision), seen: None }
             }
-        }
+            Input::Approve { approval, grant, note } => {
+                return self.approve(*approval, *grant, note.as_deref().map(checked_reply).transpose()?);
+            }
+            Input::Answer { call, text } => self.reply(call, checked_reply(text)?)?,
+        };
+        Ok(vec![fact])
     }
 
     pub fn parked(&self) -> Vec<ParkedCall> {
@@ -92,27 +105,39 @@ impl Session {
 
     /// Whether a run could start now.
     pub fn check_free(&self) -> Result<(), Refusal> {
-        if self.status() == Status::Running {
+        if self.is_running() {
             return Err(Refusal::Busy);
         }
         let parked = self.parked();
         if parked.is_empty() { Ok(()) } else { Err(Refusal::Parked(parked)) }
     }
 
-    /// The options of the accepted message that should start the next turn.
-    pub fn backlog(&self) -> Option<&TurnOptions> {
-        let first = self.unsent_options.as_ref().or(self.queue.first().map(|message| &message.options));
-        first.filter(|_| !self.held)
+    /// Whether a new turn could start now.
+    pub fn check_idle(&self) -> Result<(), Refusal> {
+        self.check_free()?;
+        if self.awaits_person() { Err(Refusal::Waiting) } else { Ok(()) }
+    }
+
+    /// Whether a message would join the open turn. A parked one takes none, as nothing would come of it.
+    pub fn takes_steering(&self) -> bool {
+        self.turn.is_some() && self.status() != Status::Parked
+    }
+
+    /// Whether the turn is interrupted, and a new run would find something to do.
+    pub fn can_go_on(&self) -> bool {
+        let has_work = !self.awaits_person() || self.runnable_calls().next().is_some();
+        self.takes_steering() && !self.is_running() && has_work
     }
 
     /// Starts a turn for the waiting message. An interrupted turn gives way to it.
     pub fn start(&self, settings: Settings) -> Result<Vec<Fact>, Refusal> {
-        self.check_free()?;
-        self.backlog().ok_or(Refusal::NothingToResume)?;
+        self.check_idle()?;
+        self.next_message().ok_or(Refusal::NothingToResume)?;
         let reason = Some("a new message took its place".to_owned());
-        let superseded = self.turn.as_ref().map(|_| Fact::TurnEnded { outcome: Outcome::Cancelled, reason });
+        let superseded =
+            self.turn.as_ref().map(|_| self.wind_up(Fact::TurnEnded { outcome: Outcome::Cancelled, reason }));
         let news = self.news(&settings);
-        Ok(superseded.into_iter().chain([Fact::TurnStarted(settings)]).chain(news).collect())
+        Ok(superseded.into_iter().flatten().chain([Fact::TurnStarted(settings)]).chain(news).collect())
     }
 
     /// Continues the interrupted turn from `head`, or starts the one that a crash kept from starting.
@@ -135,6 +160,15 @@ impl Session {
         ];
         let changes = changes.into_iter().flatten().collect::<Vec<_>>();
         (!changes.is_empty()).then(|| Fact::notice(changes.join(" ")))
+    }
+}
+
+/// A reply becomes part of a result, and so has a result's bound.
+fn checked_reply(text: &str) -> Result<&str, Refusal> {
+    match text.trim() {
+        "" => Err(Refusal::Blank),
+        text if text.len() > MAX_REPLY_BYTES => Err(Refusal::LongReply),
+        text => Ok(text),
     }
 }
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::text::keywords;
 use crate::{
-    Block, CallId, Digest, Head, Image, InputId, Interruption, Millis, Outcome, Output, Prefix, Seq,
-    SessionId, Settings, Stop, TurnOptions, Usage,
+    Approval, Block, CallId, Digest, Grant, Head, Image, InputId, Interruption, Millis, Outcome, Output,
+    Prefix, Question, Seq, SessionId, Settings, Stop, TurnOptions, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,8 +30,20 @@ pub enum Fact {
     SessionImported,
     /// Accepted input. It reaches the model with the next request, or the next turn if it is queued.
     UserMessage(Message),
+    /// Takes back a message, named by its `seq`, that the model has not been sent.
+    MessageWithdrawn {
+        message: Seq,
+    },
     /// Rutter's own words to the model, sent with the next request.
     Notice {
+        text: String,
+    },
+    /// A notice that gets a step of its own, or a turn, as a message does: a job has ended.
+    Wake {
+        text: String,
+    },
+    /// For the person alone.
+    Warning {
         text: String,
     },
     /// Starts a turn and its first run. A run is named by the `seq` of the event that starts it.
@@ -76,6 +88,11 @@ pub enum Fact {
         name: String,
         parent: Option<CallId>,
         arguments: String,
+    },
+    ApprovalRequested(Approval),
+    ApprovalAnswered {
+        approval: Seq,
+        grant: Grant,
     },
     /// T1: on disk before the tool starts.
     ToolDispatch {
@@ -127,6 +144,8 @@ pub enum Recovery {
     Repeatable,
     /// It replaces one file's content, so the file tells.
     Probe(Probe),
+    /// It does nothing but wait for a person's answer, and goes on waiting.
+    Question(Question),
     /// Only a person can tell.
     Unknown,
 }
@@ -150,6 +169,9 @@ pub struct Seen {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lines: Option<u64>,
 }
+
+/// The key of the task list in a session's state: an array of `{text, status}`.
+pub const TASKS: &str = "tasks";
 
 /// A value that changes only by compare-and-swap. Version 0 is the null that every key starts with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -183,6 +205,9 @@ keywords! {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Input {
     Message(Message),
+    Withdraw {
+        message: Seq,
+    },
     /// Names the turn by the `seq` of its start, so that a late cancel spares the next one.
     Cancel {
         turn: Seq,
@@ -190,6 +215,18 @@ pub enum Input {
     Resolve {
         call: CallId,
         decision: Decision,
+    },
+    Approve {
+        approval: Seq,
+        grant: Grant,
+        note: Option<String>,
+    },
+    Answer {
+        call: CallId,
+        text: String,
+    },
+    Wake {
+        text: String,
     },
 }
 

@@ -6,11 +6,15 @@ mod conversation;
 mod env;
 mod event;
 mod ids;
+mod job;
 mod next;
+mod permission;
 mod recovery;
 mod session;
 pub mod text;
 mod turn;
+mod unsent;
+mod waiting;
 
 pub use admission::*;
 pub use context::*;
@@ -18,10 +22,14 @@ pub use conversation::*;
 pub use env::*;
 pub use event::*;
 pub use ids::*;
+pub use job::*;
 pub use next::*;
+pub use permission::*;
 pub use recovery::*;
 pub use session::*;
 pub use turn::*;
+pub use unsent::*;
+pub use waiting::*;
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! What a running turn does next.
 
-use crate::{Fact, Item, OpenCall, Outcome, Phase, Repair, Session, Stop};
+use crate::{Fact, Interruption, OpenCall, Outcome, Phase, Progress, Repair, Session, Stop};
 
 /// A batch that has failed this often, with no success in between, earns a warning.
 const WARN_AT_REPEATS: u32 = 3;
@@ -15,8 +15,15 @@ pub enum Next {
         calls: Vec<OpenCall>,
         stop: Stop,
     },
-    /// Log this fact and leave the loop.
-    Leave(Fact),
+    /// Log these facts and look again.
+    Settle(Vec<Fact>),
+    /// Log these facts and leave the loop.
+    Leave(Vec<Fact>),
+}
+
+/// Marks Rutter's own words, so that the model does not take them for the person's.
+pub(crate) fn tagged(text: impl std::fmt::Display) -> String {
+    format!("<rutter>{text}</rutter>")
 }
 
 impl Fact {
@@ -28,9 +35,8 @@ impl Fact {
         Self::TurnEnded { outcome, reason: None }
     }
 
-    /// Tagged, so that the model does not take it for the person's words.
     pub fn notice(text: impl std::fmt::Display) -> Self {
-        Self::Notice { text: format!("<rutter>{text}</rutter>") }
+        Self::Notice { text: tagged(text) }
     }
 }
 
@@ -39,11 +45,18 @@ impl Session {
     /// Returns `None` unless a turn is running.
     pub fn next(&self, must_stop: Option<Fact>) -> Option<Next> {
         let turn = self.turn.as_ref().filter(|turn| turn.interrupted.is_none())?;
-        let steered = self.unsent_options.is_some();
+        let steered = self.is_steered();
         let max_steps = self.settings.as_ref().and_then(|settings| settings.limits.max_steps);
         let end = match &turn.phase {
             Phase::Calling(batch) => {
-                return Some(Next::Call { calls: batch.calls.clone(), stop: batch.stop });
+                let calls: Vec<_> = self.runnable_calls().cloned().collect();
+                match must_stop {
+                    _ if turn.cancel_requested => Some(Fact::ended(Outcome::Cancelled)),
+                    Some(end @ Fact::TurnEnded { .. }) => Some(end),
+                    _ if !calls.is_empty() => return Some(Next::Call { calls, stop: batch.stop }),
+                    _ if !self.can_ask() => return Some(Next::Settle(self.give_up_asking())),
+                    _ => Some(Fact::RunInterrupted { cause: Interruption::Waiting }),
+                }
             }
             _ if turn.cancel_requested => Some(Fact::ended(Outcome::Cancelled)),
             Phase::Answered(stop) if !steered => Some(match stop {
@@ -64,20 +77,32 @@ impl Session {
             }
             _ => must_stop,
         };
-        Some(end.map_or_else(|| Next::Ask(self.request(turn.repeats)), Next::Leave))
+        Some(match end {
+            None => Next::Ask(self.request(turn.repeats)),
+            Some(end @ Fact::TurnEnded { .. }) => Next::Leave(self.wind_up(end)),
+            Some(interruption) => Next::Leave(vec![interruption]),
+        })
+    }
+
+    /// A call that awaits approval holds back those after it, which may depend on it.
+    pub(crate) fn runnable_calls(&self) -> impl Iterator<Item = &OpenCall> {
+        let ahead = self.open_calls().iter().take_while(|open| open.progress != Progress::Asking);
+        ahead.filter(|open| open.progress == Progress::Proposed)
     }
 
     fn request(&self, repeats: u32) -> Vec<Fact> {
-        // `unsent` is empty and the context ends on a step only the first time that step is followed up.
-        let fresh = self.unsent.is_empty() && !self.context.ends_unanswered();
+        // A retry finds the warning at the end of the context already.
+        let fresh = !self.context.ends_unanswered();
         let warning = (fresh && repeats == WARN_AT_REPEATS).then(|| {
             Fact::notice(format_args!(
                 "This exact call has now failed {repeats} times. Repeating it will end the turn. \
                  Read the error, then try another way or say what blocks you."
             ))
         });
-        let room =
-            self.context.room_for(self.unsent.iter().flat_map(Item::images)).map(Fact::ContextRepaired);
+        let room = self
+            .context
+            .room_for(self.unsent.iter().flat_map(|unsent| &unsent.message.images))
+            .map(Fact::ContextRepaired);
         warning.into_iter().chain(room).chain([Fact::ModelRequest]).collect()
     }
 

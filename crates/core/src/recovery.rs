@@ -18,7 +18,10 @@ impl OpenCall {
     /// Settles or parks the call, unless that has been done.
     pub fn verdict(&self, evidence: Evidence) -> Option<Fact> {
         let judged = match &self.progress {
-            Progress::Answered(_) | Progress::Parked { .. } => return None,
+            Progress::Answered(_)
+            | Progress::Parked { .. }
+            | Progress::Asking
+            | Progress::Dispatched(Recovery::Question(_)) => return None,
             Progress::Proposed => Ok(Output::error("not run: Rutter stopped before this call started.")),
             Progress::Dispatched(Recovery::Repeatable) => {
                 Ok(Output::error("interrupted: Rutter stopped during this call. It is safe to repeat."))

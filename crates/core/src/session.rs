@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Block, CallId, CallStatus, Context, Digest, Event, Exchange, Fact, InputId, Interruption, Item, Message,
-    Millis, Origin, Outcome, Output, Prefix, Recovery, Seen, Seq, SessionId, Settings, Status, Step, Stop,
-    TurnOptions, Versioned, text,
+    Approval, Block, CallId, CallStatus, Context, Digest, Event, Exchange, Fact, Grant, InputId,
+    Interruption, Item, Message, Millis, Origin, Outcome, Output, Permission, Prefix, Recovery, Seen, Sender,
+    Seq, SessionId, Settings, Status, Step, Stop, TurnOptions, Unsent, Versioned, text,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,19 +25,18 @@ pub struct Session {
     pub inputs: BTreeMap<InputId, Seq>,
     pub seen: BTreeMap<String, Seen>,
     pub state: BTreeMap<String, Versioned>,
+    /// What a person has allowed for the whole session.
+    pub grants: Vec<Permission>,
     /// How many calls have been proposed.
     pub calls: u64,
-    /// Messages and notices that the next request will carry.
-    pub(crate) unsent: Vec<Item>,
-    /// What the latest message in `unsent` asked for.
-    pub(crate) unsent_options: Option<TurnOptions>,
-    pub(crate) queue: Vec<Message>,
+    /// In the order accepted.
+    pub unsent: Vec<Unsent>,
     /// The last turn did not complete, so waiting messages start none until the person speaks again.
     pub(crate) held: bool,
     summary: Summary,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Turn {
     pub started: Seq,
     /// Its latest run.
@@ -51,15 +50,21 @@ pub struct Turn {
     /// Time spent running, over all its runs.
     pub spent_ms: u64,
     pub tools_used: BTreeSet<String>,
+    /// Those not yet answered.
+    pub approvals: BTreeMap<Seq, Approval>,
+    /// What running commands have been allowed and denied.
+    pub(crate) grants: Vec<Permission>,
+    pub(crate) denied: Vec<Permission>,
     /// How often each batch has failed since one last succeeded.
     failures: BTreeMap<Digest, u32>,
     /// How often the latest batch has.
     pub(crate) repeats: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Phase {
     /// The model is to speak next.
+    #[default]
     Ready,
     Asking,
     Calling(Batch),
@@ -83,13 +88,19 @@ pub struct OpenCall {
     pub name: String,
     pub arguments: String,
     pub progress: Progress,
+    /// What a person has allowed for this call alone.
+    pub granted: Vec<Permission>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Progress {
     Proposed,
+    /// It awaits an approval.
+    Asking,
     Dispatched(Recovery),
-    Parked { evidence: String },
+    Parked {
+        evidence: String,
+    },
     Answered(Output),
 }
 
@@ -137,10 +148,16 @@ impl Session {
         match &self.turn {
             None if self.backlog().is_some() => Status::Interrupted,
             None => Status::Idle,
-            Some(turn) if turn.interrupted.is_none() => Status::Running,
             Some(turn) if turn.blocked.is_some() || !self.parked().is_empty() => Status::Parked,
+            Some(_) if self.awaits_person() => Status::Waiting,
+            Some(turn) if turn.interrupted.is_none() => Status::Running,
             Some(_) => Status::Interrupted,
         }
+    }
+
+    /// Whether a loop is at work on it.
+    pub fn is_running(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.interrupted.is_none())
     }
 
     /// The calls of the batch in progress, in the model's order.
@@ -163,7 +180,9 @@ impl Session {
                 naming == matches!(event.fact, Fact::FunctionCall { .. }),
                 "does not match the reply's calls",
             )?;
-            if turn.interrupted.is_none() && !matches!(event.fact, Fact::RunInterrupted { .. }) {
+            if turn.interrupted.is_none()
+                && event.fact != (Fact::RunInterrupted { cause: Interruption::Crash })
+            {
                 turn.spent_ms = turn.spent_ms.saturating_add(event.at.saturating_sub(self.at));
             }
         }
@@ -174,19 +193,40 @@ impl Session {
                 (self.summary.parent, self.summary.created_at) = (parent.clone(), event.at);
             }
             Fact::SessionImported => {
-                (self.settings, self.held) = (None, true);
-                self.unsent_options.iter_mut().for_each(|options| *options = TurnOptions::default());
-                self.queue.iter_mut().for_each(|message| message.options = TurnOptions::default());
+                (self.settings, self.held, self.grants) = (None, true, Vec::new());
+                self.turn.iter_mut().for_each(|turn| turn.grants.clear());
+                self.batch()
+                    .into_iter()
+                    .flat_map(|batch| &mut batch.calls)
+                    .for_each(|open| open.granted.clear());
+                self.unsent.iter_mut().for_each(|unsent| unsent.message.options = TurnOptions::default());
             }
-            Fact::UserMessage(message) => self.accept(message)?,
+            Fact::UserMessage(message) => self.accept(message.clone())?,
+            Fact::MessageWithdrawn { message } => {
+                self.unsent
+                    .extract_if(.., |unsent| unsent.seq == *message)
+                    .next()
+                    .ok_or("takes back no message")?;
+            }
             Fact::Notice { text } => {
-                require(!text.trim().is_empty(), "is blank")?;
-                self.unsent.push(Item::User { text: text.clone(), images: Vec::new() });
+                self.hold(Sender::Rutter, Message { text: text.clone(), ..Message::default() })?
+            }
+            Fact::Wake { text } => {
+                self.hold(Sender::Job, Message { text: text.clone(), ..Message::default() })?
             }
             Fact::TurnStarted(settings) => self.start_turn(settings)?,
-            Fact::RunInterrupted { cause } => self.running()?.interrupted = Some(*cause),
+            Fact::RunInterrupted { cause } => {
+                let turn = self.running()?;
+                turn.interrupted = Some(*cause);
+                // Only the approvals of calls outlive a run: no command is left to wait for the others.
+                turn.approvals.retain(|_, approval| approval.call.is_some());
+            }
             Fact::RunResumed { parent, from, settings } => {
-                require(self.open_calls().is_empty(), "resumes before every call has settled")?;
+                let in_doubt = |open: &OpenCall| {
+                    !open.is_waiting()
+                        && matches!(open.progress, Progress::Dispatched(_) | Progress::Parked { .. })
+                };
+                require(!self.open_calls().iter().any(in_doubt), "resumes before every call has settled")?;
                 let turn = self.stopped()?;
                 require(*parent == turn.run && from.seq == event.seq - 1, "resumes from the wrong place")?;
                 (turn.run, turn.interrupted, turn.blocked) = (event.seq, None, None);
@@ -206,8 +246,9 @@ impl Session {
             }
             Fact::ModelRequest => {
                 self.between_steps()?.phase = Phase::Asking;
-                self.unsent.drain(..).for_each(|item| self.context.push(item));
-                self.unsent_options = None;
+                for Unsent { message, .. } in self.unsent.extract_if(.., |unsent| !unsent.message.queued) {
+                    self.context.push(Item::User { text: message.text, images: message.images });
+                }
             }
             Fact::ModelRetry { .. } => self.asking()?.phase = Phase::Ready,
             Fact::ContextRepaired(repair) => {
@@ -222,8 +263,23 @@ impl Session {
                 let batch = self.batch()?;
                 batch.unnamed -= 1;
                 let (call, name, arguments) = (call.clone(), name.clone(), arguments.clone());
-                batch.calls.push(OpenCall { call, name, arguments, progress: Progress::Proposed });
+                batch.calls.push(OpenCall {
+                    call,
+                    name,
+                    arguments,
+                    progress: Progress::Proposed,
+                    granted: Vec::new(),
+                });
             }
+            Fact::ApprovalRequested(approval) => {
+                self.running()?.approvals.insert(event.seq, approval.clone());
+                if let Some(call) = &approval.call {
+                    let progress = self.progress(call)?;
+                    require(*progress == Progress::Proposed, "asks about a call that has started")?;
+                    *progress = Progress::Asking;
+                }
+            }
+            Fact::ApprovalAnswered { approval, grant } => self.take_grant(*approval, *grant)?,
             Fact::ToolDispatch { call, recovery } => {
                 self.running()?;
                 let progress = self.progress(call)?;
@@ -245,50 +301,35 @@ impl Session {
                 require(state.version == current.version + 1, "skips a version")?;
                 *current = state.clone();
             }
-            Fact::InputIgnored { .. } => {}
+            Fact::InputIgnored { .. } | Fact::Warning { .. } => {}
         }
         Ok(())
     }
 
-    fn accept(&mut self, message: &Message) -> Checked {
-        require(!message.text.trim().is_empty(), "is blank")?;
+    fn accept(&mut self, mut message: Message) -> Checked {
         if self.summary.title.is_empty() {
             self.summary.title = text::one_line(&message.text, 80);
         }
-        if message.queued && self.turn.is_some() {
-            self.queue.push(message.clone());
-        } else {
-            self.send_next(message.clone());
+        // What was left waiting goes ahead of this message, and does not turn up after it.
+        if std::mem::take(&mut self.held) {
+            self.unsent.iter_mut().for_each(|unsent| unsent.message.queued = false);
         }
-        self.held = false;
-        Ok(())
+        message.queued &= self.turn.is_some();
+        self.hold(Sender::Person, message)
     }
 
-    fn send_next(&mut self, message: Message) {
-        self.unsent.push(Item::User { text: message.text, images: message.images });
-        self.unsent_options = Some(message.options);
+    fn hold(&mut self, sender: Sender, message: Message) -> Checked {
+        require(!message.text.trim().is_empty(), "is blank")?;
+        self.unsent.push(Unsent { seq: self.seq, sender, message });
+        Ok(())
     }
 
     fn start_turn(&mut self, settings: &Settings) -> Checked {
         require(self.turn.is_none(), "starts a turn within another")?;
-        if self.unsent_options.is_none() {
-            require(!self.queue.is_empty(), "starts a turn with no message")?;
-            let message = self.queue.remove(0);
-            self.send_next(message);
-        }
-        self.turn = Some(Turn {
-            started: self.seq,
-            run: self.seq,
-            interrupted: None,
-            blocked: None,
-            cancel_requested: false,
-            phase: Phase::Ready,
-            steps: 0,
-            spent_ms: 0,
-            tools_used: BTreeSet::new(),
-            failures: BTreeMap::new(),
-            repeats: 0,
-        });
+        let first = self.next_message().ok_or("starts a turn with no message")?.seq;
+        self.unsent.iter_mut().for_each(|unsent| unsent.message.queued &= unsent.seq != first);
+        self.held = false;
+        self.turn = Some(Turn { started: self.seq, run: self.seq, ..Turn::default() });
         self.adopt(settings);
         Ok(())
     }
@@ -315,16 +356,35 @@ impl Session {
         Ok(())
     }
 
+    fn take_grant(&mut self, id: Seq, grant: Grant) -> Checked {
+        let turn = self.turn.as_mut().ok_or("answers no approval")?;
+        let Approval { call, permissions, .. } = turn.approvals.remove(&id).ok_or("answers no approval")?;
+        match (grant, &call) {
+            (Grant::Deny, _) => turn.denied.extend(permissions),
+            (Grant::Once, None) => turn.grants.extend(permissions),
+            (Grant::Once, Some(call)) => self.open_call(call)?.granted.extend(permissions),
+            (Grant::Session | Grant::Always, _) => self.grants.extend(permissions),
+        }
+        // A denied call stays as it is, so that it cannot be dispatched.
+        if let Some(call) = call.filter(|_| grant != Grant::Deny) {
+            *self.progress(&call)? = Progress::Proposed;
+        }
+        Ok(())
+    }
+
     fn answer(&mut self, call: &CallId, output: &Output) -> Checked {
         let progress = self.progress(call)?;
         require(!matches!(progress, Progress::Answered(_)), "answers a call again")?;
         let refused = output.status == CallStatus::Error;
         require(
-            refused || *progress != Progress::Proposed,
+            refused || !matches!(progress, Progress::Proposed | Progress::Asking),
             "has a result for a call that was not dispatched",
         )?;
         require(!output.text.trim().is_empty(), "is blank")?;
         *progress = Progress::Answered(output.clone());
+        if let Some(turn) = &mut self.turn {
+            turn.approvals.retain(|_, approval| approval.call.as_ref() != Some(call));
+        }
 
         if self.open_calls().iter().all(|open| matches!(open.progress, Progress::Answered(_)))
             && let Some(turn) = &mut self.turn
@@ -362,9 +422,12 @@ impl Session {
         }
     }
 
+    fn open_call(&mut self, call: &CallId) -> Checked<&mut OpenCall> {
+        self.batch()?.calls.iter_mut().find(|open| open.call == *call).ok_or("names no open call")
+    }
+
     fn progress(&mut self, call: &CallId) -> Checked<&mut Progress> {
-        let open = self.batch()?.calls.iter_mut().find(|open| open.call == *call);
-        open.map(|open| &mut open.progress).ok_or("names no open call")
+        Ok(&mut self.open_call(call)?.progress)
     }
 }
 

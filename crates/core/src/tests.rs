@@ -8,6 +8,8 @@ fn settings() -> Settings {
         model: "p/m".into(),
         effort: None,
         limits: Limits::default(),
+        ask: true,
+        keep_jobs: false,
         date: "2030-01-01".into(),
     }
 }
@@ -78,7 +80,7 @@ fn steering_waits_for_the_batch_and_results_keep_the_models_order() {
     session.step(&[]);
     assert_eq!(session.outline(), ["go", "12", "steer", ""]);
 
-    assert_eq!(session.next(None), Some(Next::Leave(Fact::ended(Outcome::Completed))));
+    assert_eq!(session.next(None), Some(Next::Leave(vec![Fact::ended(Outcome::Completed)])));
     session.log([Fact::ended(Outcome::Completed)]);
     session.log(session.start(settings()).unwrap());
     session.step(&[]);
@@ -99,7 +101,9 @@ fn a_cancelled_turn_holds_its_queue_until_the_person_speaks() {
     session.log([message("later", true), Fact::CancelRequested, Fact::ended(Outcome::Cancelled)]);
     assert_eq!((session.backlog(), session.status()), (None, Status::Idle));
     session.log([message("again", false)]);
-    assert!(session.backlog().is_some());
+    session.log(session.start(settings()).unwrap());
+    session.step(&[]);
+    assert_eq!(session.outline(), ["go", "later", "again", ""]);
 }
 
 #[test]
@@ -166,9 +170,16 @@ fn every_row_of_the_recovery_table() {
             "parked: Its output so far:\nhi",
         ),
         (Progress::Answered(Output::ok("x")), Evidence::None, "nothing"),
+        (Progress::Asking, Evidence::None, "nothing"),
     ];
     for (progress, evidence, expected) in cases {
-        let call = OpenCall { call: CallId::nth(1), name: "T".into(), arguments: String::new(), progress };
+        let call = OpenCall {
+            call: CallId::nth(1),
+            name: "T".into(),
+            arguments: String::new(),
+            progress,
+            granted: Vec::new(),
+        };
         let verdict = match call.verdict(evidence) {
             Some(Fact::FunctionResponse { output, .. }) => output.text,
             Some(Fact::CallParked { evidence, .. }) => format!("parked: {evidence}"),
@@ -189,4 +200,45 @@ fn a_resume_tells_what_changed_and_does_not_count_the_pause() {
     assert_eq!(session.turn.as_ref().unwrap().spent_ms, 20);
     session.step(&[]);
     assert_eq!(session.outline(), ["go", "<rutter>The mode is now read-only.</rutter>", ""]);
+}
+
+#[test]
+fn an_approval_holds_back_later_calls_and_a_once_grant_reaches_no_other() {
+    let mut session = Session::begun();
+    session.step(&["a", "b"]);
+    let wanted = vec![Permission::Write("/x".into())];
+    let approval =
+        Approval { call: Some(CallId::nth(1)), permissions: wanted.clone(), detail: String::new() };
+    session.log([Fact::ApprovalRequested(approval)]);
+    let id = session.seq;
+    let waiting = vec![Fact::RunInterrupted { cause: Interruption::Waiting }];
+    assert_eq!(session.next(None), Some(Next::Leave(waiting.clone())));
+    session.log(waiting);
+    assert_eq!((session.status(), session.check_idle()), (Status::Waiting, Err(Refusal::Waiting)));
+
+    let answer = |grant| Input::Approve { approval: id, grant, note: None };
+    let mut denied = session.clone();
+    denied.log(denied.admit(&answer(Grant::Deny)).unwrap());
+    assert!(
+        matches!(&denied.open_calls()[0].progress, Progress::Answered(output) if output.text.contains("write /x"))
+    );
+
+    session.log(session.admit(&answer(Grant::Once)).unwrap());
+    assert_eq!(session.admit(&answer(Grant::Always)), Err(Refusal::NotAsked));
+    let granted: Vec<_> = session.open_calls().iter().map(|open| open.granted.clone()).collect();
+    assert_eq!((granted, session.grants.len()), (vec![wanted, vec![]], 0));
+}
+
+#[test]
+fn a_host_is_asked_about_once_a_turn() {
+    for (grant, allowed) in [(Grant::Once, true), (Grant::Deny, false)] {
+        let (mut session, host) = (Session::begun(), Permission::Host("a.example:443".into()));
+        let Passage::Unasked(request) = session.passage(&host) else { panic!() };
+        session.log([request]);
+        assert_eq!(session.passage(&host), Passage::Asked);
+        session.log([Fact::ApprovalAnswered { approval: session.seq, grant }]);
+        assert_eq!(session.passage(&host), Passage::Decided(allowed));
+        session.log([Fact::ended(Outcome::Completed)]);
+        assert_eq!(session.passage(&host), Passage::Decided(false));
+    }
 }

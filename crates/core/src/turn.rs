@@ -28,6 +28,12 @@ pub struct TurnOptions {
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
+    /// Whether a person can be asked. If not, whatever needs approval is denied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ask: Option<bool>,
+    /// Whether jobs outlive the turn, and start another when they end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep_jobs: Option<bool>,
     #[serde(flatten)]
     pub limits: Limits,
 }
@@ -53,6 +59,8 @@ pub struct Settings {
     pub effort: Option<Effort>,
     #[serde(flatten)]
     pub limits: Limits,
+    pub ask: bool,
+    pub keep_jobs: bool,
     /// The user's calendar date.
     pub date: String,
 }
@@ -72,6 +80,8 @@ keywords! {
         Shutdown = "shutdown",
         /// It spent its token budget with nobody watching.
         Budget = "budget",
+        /// All that is left of its batch waits for a person.
+        Waiting = "waiting",
     }
 }
 
@@ -95,6 +105,8 @@ impl TurnOptions {
             mode: self.mode.or(fallback.mode),
             model: self.model.or(fallback.model),
             effort: self.effort.or(fallback.effort),
+            ask: self.ask.or(fallback.ask),
+            keep_jobs: self.keep_jobs.or(fallback.keep_jobs),
             limits: Limits {
                 max_steps: self.limits.max_steps.or(fallback.limits.max_steps),
                 timeout_ms: self.limits.timeout_ms.or(fallback.limits.timeout_ms),
@@ -104,7 +116,15 @@ impl TurnOptions {
 }
 
 impl From<Settings> for TurnOptions {
-    fn from(Settings { workspace, mode, model, effort, limits, .. }: Settings) -> Self {
-        Self { workspace: Some(workspace), mode: Some(mode), model: Some(model), effort, limits }
+    fn from(Settings { workspace, mode, model, effort, limits, ask, keep_jobs, .. }: Settings) -> Self {
+        Self {
+            workspace: Some(workspace),
+            mode: Some(mode),
+            model: Some(model),
+            effort,
+            limits,
+            ask: Some(ask),
+            keep_jobs: Some(keep_jobs),
+        }
     }
 }

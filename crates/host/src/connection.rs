@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
-use rutter_core::{Seq, SessionId};
+use rutter_core::{Input, Seq, SessionId};
 use rutter_protocol::*;
 use rutter_runtime::Update;
 use serde_json::Value;
@@ -110,7 +110,24 @@ impl Connection {
             },
             CancelTurn(request) => host.cancel(request).await,
             Submit(request) => host.submit(request).await,
-            Resolve(request) => host.resolve(request).await,
+            Withdraw(Withdraw { session, id, message }) => host.tell(&session, &id, Input::Withdraw { message }, None).await,
+            Resolve(Resolve { session, id, call, decision }) => {
+                host.tell(&session, &id, Input::Resolve { call, decision }, None).await
+            },
+            Approve(Approve { session, id, approval, grant, note, caller }) => {
+                host.tell(&session, &id, Input::Approve { approval, grant, note }, Some(caller)).await
+            },
+            Answer(Answer { session, id, call, text, caller }) => {
+                host.tell(&session, &id, Input::Answer { call, text }, Some(caller)).await
+            },
+            GetState(request) => host.state(&request.session).await,
+            ListJobs(ListJobs { session }) => {
+                host.store.head(&session).await.about(&session).map(|_| host.slot(&session).sandbox.jobs())
+            },
+            StopJob(StopJob { session, job }) => {
+                let stopped = host.slot(&session).sandbox.stop_job(&job).await.then_some(());
+                stopped.ok_or_else(|| Code::NOT_FOUND.because(format!("session {session} has no running job {job}")))
+            },
             ListSessions(request) => host.list(request).await,
             Subscribe(Subscribe { session, after }) => {
                 let slot = host.slot(&session);
@@ -122,7 +139,7 @@ impl Connection {
                 Ok(())
             },
             ReadEvents(request) => host.events(&request.session, request.after).await,
-            Verify(Verify { session }) => rutter_runtime::verify(&*host.store, &session).await.about(&session),
+            Verify(request) => host.verify(&request.session).await,
             RebuildRequest(request) => host.request(request).await,
             ReadRecords(request) => host.records(&request.session, request.after).await,
             Import(request) => host.import(request).await,
@@ -155,7 +172,9 @@ impl Connection {
     ) -> Result<Started, RpcError> {
         let updates = self.listen(slot)?;
         let run = start.await?;
-        self.follow(slot, updates, run - 1);
+        if !self.subscriptions.contains_key(&slot.place.id) {
+            self.follow(slot, updates, run - 1);
+        }
         Ok(Started { session: slot.place.id.clone(), run })
     }
 

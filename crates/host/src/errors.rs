@@ -32,9 +32,10 @@ fn refused(session: &SessionId, refusal: Refusal) -> RpcError {
         Refusal::NotRunning | Refusal::NothingToResume => {
             Code::NO_TURN.because(format!("session {session}: {refusal}"))
         }
-        Refusal::NotParked(_) => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
-        Refusal::QueueFull => Code::BUSY.because(refusal),
-        Refusal::Blank | Refusal::TooLarge => Code::INVALID_PARAMS.because(refusal),
+        Refusal::NotParked(_) | Refusal::NotAsked | Refusal::Sent => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
+        Refusal::Waiting => Code::BUSY.because(format!("session {session} is waiting for a person; see `rutter pending {session}`, or run `rutter cancel {session}`")),
+Refusal::QueueFull => Code::BUSY.because(refusal),
+        Refusal::Blank | Refusal::TooLarge | Refusal::LongReply => Code::INVALID_PARAMS.because(refusal),
     }
 }
 

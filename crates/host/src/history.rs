@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Image, Seq, SessionId, Status};
+use rutter_core::{Head, Image, Seq, SessionId, Status};
 use rutter_protocol::{
-    Binary, Code, Import, ListSessions, Listed, Page, RebuildRequest, RpcError, StoredRecord,
+    Binary, Code, Import, ListSessions, Listed, Page, RebuildRequest, RpcError, State, StoredRecord,
 };
 use rutter_store::{Filter, Record, StoreError};
 
@@ -17,15 +17,39 @@ const PAGE_BYTES: usize = 4 << 20;
 impl Host {
     /// Recovers the sessions that were running when the last Host ended, and reads no other.
     pub(crate) async fn recover_active(&self) -> Result<(), StoreError> {
-        for (id, _) in self.store.list(Filter { status: Some(Status::Running), ..Filter::default() }).await? {
-            match self.slot(&id).open().await {
-                Ok((_, journal)) => {
-                    tracing::info!("session {id} is {}", journal.read(|session| session.status()))
+        for status in [Status::Running, Status::Waiting] {
+            for (id, _) in self.store.list(Filter { status: Some(status), ..Filter::default() }).await? {
+                match self.state(&id).await {
+                    Ok(state) => tracing::info!("session {id} is {}", state.summary.status),
+                    Err(error) => tracing::error!("{error}"),
                 }
-                Err(error) => tracing::error!("{error}"),
             }
         }
         Ok(())
+    }
+
+    pub(crate) async fn state(&self, id: &SessionId) -> Result<State, RpcError> {
+        let slot = self.slot(id);
+        let journal = slot.open().await?.journal;
+        let state = journal.read(|session| State {
+            seq: session.seq,
+            summary: session.summary(),
+            settings: session.settings.clone(),
+            prompts: session.prompts(),
+            parked: session.parked(),
+        });
+        // What was only staged is shown to nobody.
+        journal.commit().await.about(id)?;
+        Ok(state)
+    }
+
+    pub(crate) async fn verify(&self, id: &SessionId) -> Result<Head, RpcError> {
+        let verdict = rutter_runtime::verify(&*self.store, id).await;
+        if matches!(verdict, Err(StoreError::Damaged(_))) {
+            // Opening a damaged session sets it aside.
+            self.state(id).await.ok();
+        }
+        verdict.about(id)
     }
 
     pub(crate) async fn list(
@@ -40,10 +64,9 @@ impl Host {
                 // Its queued turn is about to start.
                 (Status::Interrupted, true) => Status::Running,
                 // Its storage failed, and may still keep it from being recovered.
-                (Status::Running, false) => match self.slot(&id).open().await {
-                    Ok((_, journal)) => journal.read(|session| session.status()),
-                    Err(_) => Status::Interrupted,
-                },
+                (Status::Running, false) => {
+                    self.state(&id).await.map_or(Status::Interrupted, |state| state.summary.status)
+                }
                 (status, _) => status,
             };
             sessions.push(Listed { id, summary });

@@ -20,6 +20,8 @@ use crate::slot::Slot;
 
 pub(crate) struct Host {
     pub(crate) root: StateRoot,
+    /// The State Root with no symlink in its path.
+    pub(crate) real_root: PathBuf,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) http: Http,
     pub(crate) launcher: Launcher,
@@ -49,6 +51,7 @@ impl Host {
     pub(crate) fn new(root: StateRoot, store: Arc<dyn Store>, launcher: Launcher) -> Self {
         Self {
             identity: HostStatus::of_this_binary(&root),
+            real_root: root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned()),
             root,
             store,
             launcher,
@@ -73,7 +76,7 @@ impl Host {
 
     /// Holds a folder for each session that has run a command.
     pub(crate) fn scratch(&self) -> PathBuf {
-        self.root.path().join("sessions")
+        self.real_root.join("sessions")
     }
 
     pub(crate) fn slot(&self, id: &SessionId) -> Arc<Slot> {

@@ -3,6 +3,7 @@
 mod admission;
 mod aftermath;
 mod connection;
+mod driver;
 mod errors;
 mod history;
 mod host;

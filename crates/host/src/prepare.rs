@@ -9,6 +9,7 @@ use rutter_config::Config;
 use rutter_core::{Env, Limits, Mode, Prefix, Session, Settings, TurnOptions};
 use rutter_protocol::{Caller, Code, RpcError};
 use rutter_runtime::{Run, system_prompt};
+use rutter_sandbox::{Places, Policy};
 
 use crate::errors::{self, blocking};
 use crate::host::Host;
@@ -29,7 +30,7 @@ impl Host {
         caller: &Caller,
     ) -> Result<(Settings, Run), RpcError> {
         let (host, caller) = (self.clone(), caller.clone());
-        let (id, sandbox) = (slot.place.id.clone(), slot.sandbox.clone());
+        let (id, sandbox, session) = (slot.place.id.clone(), slot.sandbox.clone(), slot.folder.clone());
         blocking(move || {
             let config = Config::load(host.root.path()).map_err(errors::config)?;
             let choice = config
@@ -50,11 +51,19 @@ impl Host {
                 model: choice.name,
                 effort: options.effort,
                 limits: options.limits,
+                ask: options.ask.unwrap_or(false),
+                keep_jobs: options.keep_jobs.unwrap_or(false),
                 date: jiff::ZonedDateTime::now().date().to_string(),
             };
 
+            let (rules, warnings) = config.rules(&settings.workspace, &caller.env).map_err(errors::config)?;
+            let places =
+                Places { workspace: settings.workspace.clone(), state_root: host.real_root.clone(), session };
+            let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));
+
             let mut tools = rutter_tools::file_tools();
-            tools.push(rutter_tools::bash_tool(sandbox));
+            tools.extend([rutter_tools::bash_tool(sandbox.clone()), rutter_tools::job_tool(sandbox)]);
+            tools.extend(rutter_tools::person_tools());
             let in_repository = settings.workspace.ancestors().any(|folder| folder.join(".git").exists());
             let prefix = Prefix {
                 system: system_prompt(&settings, in_repository),
@@ -74,6 +83,8 @@ impl Host {
                 prefix,
                 tools,
                 env: Arc::new(caller.env),
+                policy,
+                warnings,
                 authorities: host.authorities.clone(),
                 max_requests: choice.max_requests as usize,
                 unattended_budget: config.unattended_token_budget,
@@ -86,7 +97,7 @@ impl Host {
 }
 
 /// The folder's real path and its identity. Device numbers change with a reboot, so they are left out.
-fn identify(folder: &Path) -> std::io::Result<(PathBuf, String)> {
+pub(crate) fn identify(folder: &Path) -> std::io::Result<(PathBuf, String)> {
     let real = folder.canonicalize()?;
     let found = real.metadata()?;
     if !found.is_dir() || real.to_str().is_none() {

@@ -1,39 +1,56 @@
 //! A session while it is in memory.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use rutter_core::SessionId;
-use rutter_protocol::{Caller, RpcError};
+use rutter_core::{Interruption, Seq, SessionId};
+use rutter_protocol::{Caller, Code, RpcError};
 use rutter_runtime::{Feed, Journal, Place};
 use rutter_sandbox::Sandbox;
 use tokio::sync::{Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::aftermath::Leftovers;
+use crate::driver::wants_jobs;
 use crate::errors::About;
 use crate::host::{Host, now};
 
 /// Updates that a subscriber may fall behind by, before it has to read the log.
 const FEED_CAPACITY: usize = 256;
+/// How long the processes of a crashed run get to die before the next is refused.
+const OLD_PROCESS_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Slot {
     pub(crate) place: Place,
     /// The session's own folder in the State Root.
     pub(crate) folder: PathBuf,
     pub(crate) sandbox: Arc<Sandbox>,
-    /// Held by a run until all that it started has ended. Never wait for `desk` while holding it.
-    pub(crate) running: Arc<Mutex<()>>,
     pub(crate) drivers: TaskTracker,
-    desk: Mutex<Desk>,
+    kept: Mutex<Kept>,
 }
 
-/// Admission: whoever holds it is the only one to start a run.
 #[derive(Default)]
-pub(crate) struct Desk {
+struct Kept {
     journal: Option<Arc<Journal>>,
-    /// The latest sender, whose environment a queued turn will have.
-    pub(crate) caller: Option<Caller>,
+    /// Fires when the latest run has ended, and all that it had to stop. A run needs no desk before that.
+    run_over: Option<CancellationToken>,
+    /// Fires when another run follows it.
+    superseded: CancellationToken,
+    /// Whose environment the latest run had.
+    caller: Option<Caller>,
+    /// Who sent each message that is still waiting.
+    senders: BTreeMap<Seq, Caller>,
+}
+
+/// The session, loaded and recovered. Whoever holds its desk is the only one to start a run.
+pub(crate) struct Desk<'a> {
+    pub(crate) slot: &'a Arc<Slot>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) run_over: CancellationToken,
+    kept: MutexGuard<'a, Kept>,
 }
 
 impl Slot {
@@ -48,23 +65,71 @@ impl Slot {
             },
             sandbox: Arc::new(Sandbox::new(host.launcher.clone(), folder.clone())),
             folder,
-            running: Arc::default(),
             drivers: TaskTracker::new(),
-            desk: Mutex::default(),
+            kept: Mutex::default(),
         }
     }
 
-    /// Takes the desk, with the session loaded and recovered.
-    pub(crate) async fn open(&self) -> Result<(MutexGuard<'_, Desk>, Arc<Journal>), RpcError> {
-        let mut desk = self.desk.lock().await;
-        if let Some(journal) = desk.journal.clone().filter(|journal| !journal.is_halted()) {
-            return Ok((desk, journal));
+    pub(crate) async fn open(self: &Arc<Self>) -> Result<Desk<'_>, RpcError> {
+        let mut kept = self.kept.lock().await;
+        let run_over = kept.run_over.clone().unwrap_or_else(|| {
+            let never_ran = CancellationToken::new();
+            never_ran.cancel();
+            never_ran
+        });
+        let journal = match kept.journal.clone().filter(|journal| !journal.is_halted()) {
+            Some(journal) => journal,
+            None => {
+                // Recovery judges calls that have ended, so a halted run must finish first.
+                run_over.cancelled().await;
+                let journal = Journal::open(self.place.clone(), &Leftovers(&self.folder)).await;
+                kept.journal.insert(journal.about(&self.place.id)?).clone()
+            }
+        };
+        Ok(Desk { slot: self, journal, run_over, kept })
+    }
+
+    /// For a turn that ended while no run was there to do this.
+    pub(crate) async fn stop_jobs_unless_kept(self: &Arc<Self>) {
+        if let Ok(desk) = self.open().await
+            && !desk.journal.read(wants_jobs)
+        {
+            self.sandbox.shutdown().await;
         }
-        // Recovery judges calls that have ended, so a halted run must finish first.
-        let _ended = self.running.lock().await;
-        let journal =
-            Journal::open(self.place.clone(), &Leftovers(&self.folder)).await.about(&self.place.id)?;
-        desk.journal = Some(journal.clone());
-        Ok((desk, journal))
+    }
+}
+
+impl Desk<'_> {
+    /// Waits for the last run to be over. Returns the new one's `run_over` and `superseded`.
+    pub(crate) async fn begin_run(&mut self, caller: Caller) -> (CancellationToken, CancellationToken) {
+        self.run_over.cancelled().await;
+        std::mem::take(&mut self.kept.superseded).cancel();
+        self.run_over = CancellationToken::new();
+        (self.kept.run_over, self.kept.caller) = (Some(self.run_over.clone()), Some(caller));
+        (self.run_over.clone(), self.kept.superseded.clone())
+    }
+
+    pub(crate) fn remember_sender(&mut self, message: Seq, sender: Caller) {
+        let oldest = self.journal.read(|session| session.unsent.first().map_or(message, |unsent| unsent.seq));
+        self.kept.senders.retain(|seq, _| *seq >= oldest);
+        self.kept.senders.insert(message, sender);
+    }
+
+    /// The sender of the message, or else whoever the latest run was for.
+    pub(crate) fn caller_for(&self, message: Option<Seq>) -> Option<Caller> {
+        message.and_then(|seq| self.kept.senders.get(&seq)).or(self.kept.caller.as_ref()).cloned()
+    }
+
+    pub(crate) async fn await_old_processes(&self) -> Result<(), RpcError> {
+        let cause = self.journal.read(|session| session.turn.as_ref().and_then(|turn| turn.interrupted));
+        if !matches!(cause, Some(Interruption::Crash | Interruption::Shutdown)) {
+            return Ok(());
+        }
+        self.run_over.cancelled().await;
+        self.slot.sandbox.shutdown().await;
+        let vacant = rutter_sandbox::await_vacant(&self.slot.folder, OLD_PROCESS_PATIENCE).await;
+        vacant.map_err(|survivors| {
+            Code::PARKED.because(format!("session {} cannot go on: {survivors}", self.slot.place.id))
+        })
     }
 }

@@ -58,6 +58,9 @@ impl Subscription {
             for event in page.events {
                 self.send_event(event).await?;
             }
+            if let Some(reason) = page.unreadable.into_iter().next() {
+                self.send(Notification::Halted { session: session.clone(), reason }).await?;
+            }
             let Some(after) = page.after else { return Some(()) };
             self.sent = after;
         }

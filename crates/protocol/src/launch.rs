@@ -14,6 +14,8 @@ pub const READY: &str = "ready";
 /// Another Host has the lock.
 pub const YIELDED: &str = "yielded";
 
+const MAX_DEATHS_AT_START: u32 = 3;
+
 /// All that the Host keeps of the environment of the client that happened to start it.
 const HOST_VARIABLES: [&str; 5] = ["HOME", "PATH", "TZ", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
 
@@ -45,7 +47,7 @@ impl Client {
     pub async fn connect(root: &StateRoot) -> Result<Self, ClientError> {
         let this = HostStatus::of_this_binary(root);
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
-        let mut replaced = false;
+        let (mut replaced, mut deaths) = (false, 0);
         while Instant::now() < deadline {
             match Self::existing(root).await? {
                 Some(mut client) if !replaced && client.host().age() < this.age() => {
@@ -54,11 +56,21 @@ impl Client {
                 }
                 Some(client) if client.host().protocol == PROTOCOL_VERSION => return Ok(client),
                 Some(client) => return Err(ClientError::Incompatible(client.host().version.clone())),
-                None if start_host(root).await? => {}
-                None => {
-                    tokio::time::sleep(pause).await;
-                    pause = (pause * 2).min(Duration::from_millis(100));
-                }
+                None => match start_host(root).await?.as_deref() {
+                    Some(READY) => {}
+                    Some(YIELDED) => {
+                        tokio::time::sleep(pause).await;
+                        pause = (pause * 2).min(Duration::from_millis(100));
+                    }
+                    Some(reason) => return Err(ClientError::Start(reason.to_owned())),
+                    None if deaths < MAX_DEATHS_AT_START => deaths += 1,
+                    None => {
+                        return Err(ClientError::Start(format!(
+                            "it keeps dying; see {}",
+                            root.host_log().display()
+                        )));
+                    }
+                },
             }
         }
         Err(ClientError::Unresponsive(root.path().to_owned()))
@@ -83,10 +95,10 @@ impl Client {
     }
 }
 
-/// Returns whether a new Host is now serving. If not, another is starting or stopping.
-async fn start_host(root: &StateRoot) -> Result<bool, ClientError> {
+/// Returns what the new Host said, unless it died first.
+async fn start_host(root: &StateRoot) -> Result<Option<String>, ClientError> {
     if root.create().and_then(|()| root.try_lock()).map_err(ClientError::root(root))?.is_none() {
-        return Ok(false);
+        return Ok(Some(YIELDED.to_owned()));
     }
     let first_line = async {
         let mut host = Command::new(std::env::current_exe()?)
@@ -102,12 +114,5 @@ async fn start_host(root: &StateRoot) -> Result<bool, ClientError> {
         let Some(stdout) = host.stdout.take() else { return Ok(None) };
         BufReader::new(stdout).lines().next_line().await
     };
-    match first_line.await.map_err(|error| ClientError::Start(error.to_string()))?.as_deref() {
-        Some(READY) => Ok(true),
-        Some(YIELDED) => Ok(false),
-        Some(reason) => Err(ClientError::Start(reason.to_owned())),
-        None => {
-            Err(ClientError::Start(format!("it ended without a word; see {}", root.host_log().display())))
-        }
-    }
+    first_line.await.map_err(|error| ClientError::Start(error.to_string()))
 }

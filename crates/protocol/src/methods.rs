@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rutter_core::{
-    CallId, Decision, Delta, Digest, Env, Event, Head, Image, InputId, Message, Seq, SessionId, Summary,
-    TurnOptions,
+    CallId, Decision, Delta, Digest, Env, Event, Grant, Head, Image, InputId, Job, Message, ParkedCall,
+    Prompt, Seq, SessionId, Settings, Summary, TurnOptions,
 };
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,12 @@ methods! {
     } -> Started;
 
     /// Replies once every call has settled.
-    "turn/cancel": CancelTurn { pub session: SessionId, pub id: InputId } -> ();
+    "turn/cancel": CancelTurn {
+        pub session: SessionId,
+        pub id: InputId,
+        /// The last event that the caller has seen. A turn that started later is spared.
+        pub seen: Option<Seq>,
+    } -> ();
 
     /// The Host decides what becomes of the message. It is on disk before the reply.
     "message/submit": Submit {
@@ -65,13 +70,42 @@ methods! {
         pub caller: Caller,
     } -> Submitted;
 
-    /// Records a person's decision on a parked call. Replies with the calls that are still parked.
+    /// Takes back a message, named by the `seq` of its event, that the model has not been sent.
+    "message/withdraw": Withdraw { pub session: SessionId, pub id: InputId, pub message: Seq } -> ();
+
+    /// Records a person's decision on a parked call.
     "call/resolve": Resolve {
         pub session: SessionId,
         pub id: InputId,
         pub call: CallId,
         pub decision: Decision,
-    } -> Vec<CallId>;
+    } -> ();
+
+    /// Where the session stands now. It loads and recovers the session.
+    "session/state": GetState { pub session: SessionId } -> State;
+
+    /// The turn then goes on, with `caller`'s environment if its own is gone.
+    "prompt/approve": Approve {
+        pub session: SessionId,
+        pub id: InputId,
+        pub approval: Seq,
+        pub grant: Grant,
+        /// Told to the model with a denial.
+        pub note: Option<String>,
+        pub caller: Caller,
+    } -> ();
+
+    "prompt/answer": Answer {
+        pub session: SessionId,
+        pub id: InputId,
+        pub call: CallId,
+        pub text: String,
+        pub caller: Caller,
+    } -> ();
+
+    "job/list": ListJobs { pub session: SessionId } -> Vec<Job>;
+
+    "job/stop": StopJob { pub session: SessionId, pub job: CallId } -> ();
 
     /// Most recently used first.
     "session/list": ListSessions { pub workspace: Option<PathBuf>, pub limit: Option<u32> } -> Vec<Listed>;
@@ -111,7 +145,7 @@ pub enum Notification {
     Event { session: SessionId, event: Arc<Event> },
     #[serde(rename = "session/delta")]
     Delta { session: SessionId, delta: Delta },
-    /// The session has stopped for a reason that could not be logged, such as a full disk.
+    /// The session cannot go on by itself, because of a full disk, say.
     #[serde(rename = "session/halted")]
     Halted { session: SessionId, reason: String },
 }
@@ -162,6 +196,17 @@ pub struct Listed {
     pub id: SessionId,
     #[serde(flatten)]
     pub summary: Summary,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// The last event that it takes in.
+    pub seq: Seq,
+    pub summary: Summary,
+    pub settings: Option<Settings>,
+    /// The approvals and questions that await a person.
+    pub prompts: Vec<Prompt>,
+    pub parked: Vec<ParkedCall>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

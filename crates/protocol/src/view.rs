@@ -1,6 +1,6 @@
 //! Wording that every client shares. All of it is safe to print.
 
-use rutter_core::{ParkedCall, SessionId, Usage, text};
+use rutter_core::{Grant, Job, ParkedCall, Prompt, SessionId, Usage, listed, text};
 use serde_json::Value;
 
 /// The argument that says most about a call, in full.
@@ -29,6 +29,37 @@ pub fn parked_calls(session: &SessionId, calls: &[ParkedCall]) -> String {
     };
     let calls: String = calls.iter().map(describe).collect();
     format!("session {session} is parked: Rutter stopped during a call whose outcome it cannot know.{calls}")
+}
+
+/// What the person is asked, without the ways to answer.
+pub fn prompt(prompt: &Prompt) -> String {
+    let words = match prompt {
+        Prompt::Approval { approval, .. } => {
+            let wanted = text::printable(&listed(&approval.permissions)).replace('\n', "\\n");
+            format!("May Rutter {wanted}?\n    {}", approval.detail.trim_end().replace('\n', "\n    "))
+        }
+        Prompt::Question { question, .. } => {
+            let choices =
+                question.choices.iter().zip(1..).map(|(choice, number)| format!("\n  {number}. {choice}"));
+            format!("{}{}", question.question, choices.collect::<String>())
+        }
+    };
+    text::printable(words.trim_end())
+}
+
+pub fn grant_words(grant: Grant) -> &'static str {
+    match grant {
+        Grant::Deny => "Denied.",
+        Grant::Once => "Allowed once.",
+        Grant::Session => "Allowed for this session.",
+        Grant::Always => "Allowed from now on.",
+    }
+}
+
+pub fn job_line(job: &Job) -> String {
+    let state = if job.running { "running" } else { job.exit.as_deref().unwrap_or("ended") };
+    let line = format!("{}  {state}  {}  {}", job.id, text::one_line(&job.command, 60), job.urls.join(" "));
+    text::printable(line.trim_end())
 }
 
 /// Such as `12.3k in (90% cached), 456 out`.

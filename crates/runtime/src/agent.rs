@@ -4,8 +4,10 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytes::Bytes;
 use rutter_core::{CallId, Env, Fact, Interruption, Next, Prefix, Repair, Session};
 use rutter_models::{ErrorKind, Model, ModelError, Reply};
+use rutter_sandbox::Policy;
 use rutter_tools::{Access, Authorities, Halted, Resource, Tool};
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +22,9 @@ pub struct Run {
     pub prefix: Prefix,
     pub tools: Vec<Arc<dyn Tool>>,
     pub env: Arc<Env>,
+    pub policy: Arc<Policy>,
+    /// For the person, as the run starts.
+    pub warnings: Vec<String>,
     pub authorities: Arc<Authorities>,
     /// How many requests the provider may be sent at once, by all sessions.
     pub max_requests: usize,
@@ -46,9 +51,7 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
         if let Some(old) = &draft.session.prefix {
             prefix.system.clone_from(&old.system);
         }
-        if draft.session.prefix.as_ref() != Some(&prefix) {
-            draft.stage([Fact::Prefix(prefix.clone())]);
-        }
+        draft.stage(run.warnings.iter().map(|text| Fact::Warning { text: text.clone() }));
         let spent_ms = draft.session.turn.as_ref().map_or(0, |turn| turn.spent_ms);
         (draft.stop.clone(), draft.session.settings.clone(), spent_ms, prefix)
     })?;
@@ -63,6 +66,7 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
         stop: &stop,
         must_stop: &must_stop,
         failures: 0,
+        refused: None,
         unattended_tokens: 0,
     };
     let time_limit = async {
@@ -95,6 +99,8 @@ struct Agent<'a> {
     must_stop: &'a OnceLock<Fact>,
     /// Requests that have failed since the last reply.
     failures: u32,
+    /// A request that was refused for good, which a repair must have changed.
+    refused: Option<(Bytes, ModelError)>,
     unattended_tokens: u64,
 }
 
@@ -104,8 +110,11 @@ impl Agent<'_> {
             let next = self.journal.decide(|draft| {
                 let next = draft.session.next(self.must_stop.get().cloned());
                 match &next {
-                    Some(Next::Ask(facts)) => draft.stage(facts.clone()),
-                    Some(Next::Leave(fact)) => draft.stage([fact.clone()]),
+                    Some(Next::Ask(facts)) => {
+                        let new_prefix = self.builder.prefix_unless_logged(&draft.session).map(Fact::Prefix);
+                        draft.stage(new_prefix.into_iter().chain(facts.clone()));
+                    }
+                    Some(Next::Settle(facts) | Next::Leave(facts)) => draft.stage(facts.clone()),
                     Some(Next::Call { .. }) | None => {}
                 }
                 next
@@ -114,6 +123,7 @@ impl Agent<'_> {
                 Some(Next::Ask(_)) => self.ask().await?,
                 // The reply and its calls go to disk with the first T1.
                 Some(Next::Call { calls, stop }) => self.dispatcher.batch(calls, stop).await?,
+                Some(Next::Settle(_)) => {}
                 Some(Next::Leave(_)) | None => return self.journal.commit().await,
             }
         }
@@ -124,16 +134,20 @@ impl Agent<'_> {
         let items = self.journal.read(|session| self.builder.unseen(session));
         let body = self.builder.build(items, &*self.journal.store).await;
         let body = body.map_err(|error| self.journal.fail(&error))?;
+        if let Some((_, error)) = self.refused.take().filter(|(refused, _)| *refused == body) {
+            self.must_stop.get_or_init(|| Fact::failed(error.to_string()));
+            return Ok(());
+        }
         let respond = async {
             let provider = Resource::Provider(self.run.prefix.origin.provider.clone());
             let slot =
                 self.run.authorities.enqueue(provider, Access::Shared { limit: self.run.max_requests });
             slot.granted().await;
-            self.run.model.respond(body, &|delta| self.journal.publish(Update::Delta(delta))).await
+            self.run.model.respond(body.clone(), &|delta| self.journal.publish(Update::Delta(delta))).await
         };
         match self.stop.run_until_cancelled(respond).await {
             Some(Ok(reply)) => self.take_reply(reply),
-            Some(Err(error)) => self.take_failure(error).await,
+            Some(Err(error)) => self.take_failure(body, error).await,
             None => Ok(()),
         }
     }
@@ -156,19 +170,21 @@ impl Agent<'_> {
     }
 
     /// Repairs the request, waits, or gives up. A refused request is never sent again unchanged.
-    async fn take_failure(&mut self, error: ModelError) -> Result<(), Halted> {
+    async fn take_failure(&mut self, body: Bytes, error: ModelError) -> Result<(), Halted> {
         let can = |repair: &Repair| self.journal.read(|session| session.can_repair(*repair));
         let repair = match error.kind {
             ErrorKind::Reasoning => Some(Repair::Reasoning),
-            ErrorKind::Image | ErrorKind::Overflow => Some(Repair::Images { keep: 0 }),
+            // A server that takes no images may refuse them in any words.
+            ErrorKind::Image | ErrorKind::Overflow | ErrorKind::Rejected => Some(Repair::Images { keep: 0 }),
             _ => None,
         };
         if let Some(repair) = repair.filter(can) {
             let what = if repair == Repair::Reasoning { "earlier reasoning" } else { "the images" };
-            let error = format!("leaving out {what}, as the request was refused: {}", error.cause);
+            let cause = format!("leaving out {what}, as the request was refused: {}", error.cause);
+            self.refused = Some((body, error));
             return self
                 .journal
-                .stage([Fact::ModelRetry { error, wait_ms: 0 }, Fact::ContextRepaired(repair)]);
+                .stage([Fact::ModelRetry { error: cause, wait_ms: 0 }, Fact::ContextRepaired(repair)]);
         }
 
         self.failures += 1;

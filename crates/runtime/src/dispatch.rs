@@ -1,4 +1,4 @@
-//! The one way that a call runs: bind, validate, acquire, T1, execute, T2.
+//! The one way that a call runs: bind, validate, authorise, acquire, T1, execute, T2.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,8 +6,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rutter_core::{CallId, Fact, MAX_RESULT_BYTES, Mode, OpenCall, Output, Progress, Settings, Stop, text};
-use rutter_tools::{Access, Call, Context, Dispatched, Done, Halted, Lease, Reach, Resource, ToolError};
+use rutter_core::{
+    Approval, Fact, MAX_RESULT_BYTES, NOBODY_TO_ANSWER, OpenCall, Output, Recovery, STOPPED_BEFORE_START,
+    Settings, Stop, nobody_to_ask, text,
+};
+use rutter_tools::{
+    Access, Call, Context, Dispatched, Done, Halted, Lease, Needs, Reach, Resource, ToolError,
+};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +26,7 @@ pub(crate) struct Dispatcher<'a> {
     journal: &'a Arc<Journal>,
     run: &'a Run,
     workspace: Arc<PathBuf>,
-    mode: Mode,
+    can_ask: bool,
     stop: CancellationToken,
 }
 
@@ -40,17 +45,21 @@ impl<'a> Dispatcher<'a> {
         settings: &Settings,
         stop: CancellationToken,
     ) -> Self {
-        Self { journal, run, workspace: Arc::new(settings.workspace.clone()), mode: settings.mode, stop }
+        Self { journal, run, workspace: Arc::new(settings.workspace.clone()), can_ask: settings.ask, stop }
     }
 
     /// Runs the calls side by side, and returns only when none is running, whatever happens.
     pub(crate) async fn batch(&self, calls: Vec<OpenCall>, stop: Stop) -> Result<(), Halted> {
         let (mut writes, mut searches) = (Vec::new(), Vec::new());
         let mut running = FuturesUnordered::new();
-        for open in calls.into_iter().filter(|open| open.progress == Progress::Proposed) {
-            let (context, ended) = (self.context(&open.call), CancellationToken::new());
+        for open in calls {
+            let (context, ended) = (self.context(&open), CancellationToken::new());
+            let authorised = self.authorise(&open, stop, &context).await;
+            if matches!(authorised, Err(ToolError::Pending)) {
+                break;
+            }
             // Files are claimed here, in the model's order.
-            let queued = self.bind(&open, stop, &context).map(|call| {
+            let queued = authorised.map(|call| {
                 let claim = |file, access| Some(self.run.authorities.enqueue(Resource::File(file), access));
                 let (lease, after) = match call.reach() {
                     Reach::Nothing => (None, Vec::new()),
@@ -79,15 +88,37 @@ impl<'a> Dispatcher<'a> {
         result
     }
 
-    fn context(&self, call: &CallId) -> Context {
+    fn context(&self, open: &OpenCall) -> Context {
+        let grants = self.journal.read(|session| [&session.grants[..], &open.granted].concat());
+        let policy =
+            if grants.is_empty() { self.run.policy.clone() } else { Arc::new(self.run.policy.with(&grants)) };
         Context {
-            call: call.clone(),
+            call: open.call.clone(),
             workspace: self.workspace.clone(),
-            mode: self.mode,
+            policy,
             env: self.run.env.clone(),
             cancel: self.stop.child_token(),
             session: self.journal.clone(),
         }
+    }
+
+    /// `Pending`: a person has been asked.
+    async fn authorise(
+        &self,
+        open: &OpenCall,
+        stop: Stop,
+        context: &Context,
+    ) -> Result<Box<dyn Call>, ToolError> {
+        let mut call = self.bind(open, stop, context)?;
+        let Some(Needs { permissions, detail }) = call.needs(context).await? else { return Ok(call) };
+        // Asking again for what was granted would never end.
+        if !self.can_ask || permissions.iter().all(|wanted| open.granted.contains(wanted)) {
+            let why = text::head(detail.lines().next().unwrap_or_default(), 400);
+            return Err(ToolError::Failed(format!("{}\n{why}", nobody_to_ask(&permissions))));
+        }
+        let approval = Approval { call: Some(open.call.clone()), permissions, detail };
+        self.journal.stage([Fact::ApprovalRequested(approval)])?;
+        Err(ToolError::Pending)
     }
 
     fn bind(&self, open: &OpenCall, stop: Stop, context: &Context) -> Result<Box<dyn Call>, ToolError> {
@@ -126,6 +157,7 @@ impl<'a> Dispatcher<'a> {
         let Done { output, seen } = match result {
             Ok(done) => done,
             Err(ToolError::Failed(cause)) => Output::error(cause).into(),
+            Err(ToolError::Pending) => return Ok(()),
             Err(ToolError::Halted(halted)) => return Err(self.journal.halt(halted)),
         };
         let last = self.journal.decide(|draft| {
@@ -162,12 +194,14 @@ impl<'a> Dispatcher<'a> {
                 lease.granted().await;
             }
         };
-        let stopped =
-            || ToolError::Failed("not run: the turn was stopped before this call started.".to_owned());
+        let stopped = || ToolError::Failed(STOPPED_BEFORE_START.to_owned());
         self.stop.run_until_cancelled(acquire).await.ok_or_else(stopped)?;
         let recovery = call.prepare(context).await?;
         if self.stop.is_cancelled() {
             return Err(stopped());
+        }
+        if matches!(recovery, Recovery::Question(_)) && !self.can_ask {
+            return Err(ToolError::Failed(NOBODY_TO_ANSWER.to_owned()));
         }
         let dispatched = Dispatched::commit(context, recovery).await?;
         if reach != Reach::ReadsTree {

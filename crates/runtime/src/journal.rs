@@ -15,7 +15,7 @@ use rutter_core::{
 use rutter_store::{Commit, Epoch, Record, Store, StoreError};
 use rutter_tools::{Halted, Lease, SessionAccess};
 use serde_json::Value;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
 pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
@@ -35,6 +35,8 @@ pub struct Journal {
     pub(crate) id: SessionId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) feed: Feed,
+    /// Ticks with every update but a delta. Unlike the feed, listening to it is not watching.
+    changes: watch::Sender<()>,
     epoch: Epoch,
     clock: Clock,
     draft: Mutex<Draft>,
@@ -70,7 +72,13 @@ impl Draft {
         facts.into_iter().for_each(|fact| self.stage_event(None, fact));
     }
 
-    pub(crate) fn stage_event(&mut self, input: Option<InputId>, fact: Fact) {
+    /// Stages what an input has become. The first fact carries its id.
+    pub(crate) fn stage_input(&mut self, input: InputId, facts: Vec<Fact>) {
+        let mut input = Some(input);
+        facts.into_iter().for_each(|fact| self.stage_event(input.take(), fact));
+    }
+
+    fn stage_event(&mut self, input: Option<InputId>, fact: Fact) {
         if self.halted.is_none()
             && let Err(error) = self.push(Event { seq: self.head.seq + 1, at: self.now, input, fact })
         {
@@ -118,6 +126,7 @@ impl Journal {
             store: place.store,
             feed: place.feed,
             clock: place.clock,
+            changes: watch::Sender::new(()),
             epoch,
             draft: Mutex::new(Draft { session, head, stop, now: 0, staged, halted: None }),
             written: Written { seq: head.seq, summary: None }.into(),
@@ -151,7 +160,7 @@ impl Journal {
     }
 
     /// When it returns, all that was staged before the call is on disk. The future must not be dropped.
-    pub(crate) async fn commit(&self) -> Result<(), Halted> {
+    pub async fn commit(&self) -> Result<(), Halted> {
         let mut written = self.written.lock().await;
         let (staged, summary) =
             self.decide(|draft| (std::mem::take(&mut draft.staged), draft.session.summary()))?;
@@ -197,7 +206,14 @@ impl Journal {
         reason
     }
 
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
     pub(crate) fn publish(&self, update: Update) {
+        if !matches!(update, Update::Delta(_)) {
+            self.changes.send_replace(());
+        }
         // An error means only that nobody is watching.
         self.feed.send(update).ok();
     }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod dispatch;
+mod gate;
 mod journal;
 mod owner;
 mod prompt;
@@ -9,6 +10,7 @@ mod replay;
 mod request;
 
 pub use agent::*;
+pub use gate::*;
 pub use journal::*;
 pub use owner::*;
 pub use prompt::*;

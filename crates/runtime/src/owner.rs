@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rutter_core::{
-    Evidence, Fact, Input, InputId, Interruption, Message, OpenCall, Outcome, Refusal, Seq, SessionId,
-    Settings, Status, Summary,
+    Evidence, Fact, Input, InputId, Interruption, Message, OpenCall, Refusal, Seq, SessionId, Settings,
+    Status, Summary,
 };
 use rutter_store::{Commit, Epoch, Store, StoreError};
 use rutter_tools::Halted;
 
-use crate::{Clock, Error, Feed, Journal, Replay};
+use crate::{Clock, Error, Feed, Journal, Replay, Update};
 
 /// Where a session is kept and watched.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ pub struct Place {
 /// The world that an earlier owner left behind.
 #[async_trait]
 pub trait Aftermath: Send + Sync {
-    async fn evidence(&self, call: &OpenCall) -> Evidence;
+    async fn evidence(&self, call: &OpenCall, settings: &Settings) -> Evidence;
 }
 
 impl Journal {
@@ -51,19 +51,19 @@ impl Journal {
     }
 
     async fn recover(&self, aftermath: &dyn Aftermath) -> Result<(), Halted> {
-        if self.read(|session| session.status()) != Status::Running {
+        let Some(settings) = self.read(|session| session.settings.clone().filter(|_| session.is_running()))
+        else {
             return Ok(());
-        }
+        };
         let mut facts = vec![Fact::RunInterrupted { cause: Interruption::Crash }];
         for call in self.read(|session| session.open_calls().to_vec()) {
-            facts.extend(call.verdict(aftermath.evidence(&call).await));
+            facts.extend(call.verdict(aftermath.evidence(&call, &settings).await));
         }
         self.decide(|draft| {
             draft.stage(facts);
-            let cancelled = draft.session.turn.as_ref().is_some_and(|turn| turn.cancel_requested);
-            if cancelled && draft.session.check_free().is_ok() {
-                draft.stage([Fact::TurnEnded { outcome: Outcome::Cancelled, reason: None }]);
-            }
+            let cancelled = draft.session.turn.as_ref().filter(|turn| turn.cancel_requested);
+            let cancel = cancelled.map(|turn| Input::Cancel { turn: turn.started });
+            draft.stage(cancel.and_then(|cancel| draft.session.admit(&cancel).ok()).unwrap_or_default());
         })
     }
 
@@ -92,8 +92,8 @@ impl Journal {
         self.decide(|draft| {
             for (id, input) in inbox {
                 if !draft.session.inputs.contains_key(&id) {
-                    let ignored = |refusal: Refusal| Fact::InputIgnored { reason: refusal.to_string() };
-                    draft.stage_event(Some(id.clone()), draft.session.admit(&input).unwrap_or_else(ignored));
+                    let ignored = |refusal: Refusal| vec![Fact::InputIgnored { reason: refusal.to_string() }];
+                    draft.stage_input(id.clone(), draft.session.admit(&input).unwrap_or_else(ignored));
                 }
                 draft.take(id);
             }
@@ -101,17 +101,15 @@ impl Journal {
         Ok(self.commit().await?)
     }
 
-    /// Starts a turn for `message`, or for the one that is waiting. The caller must then [`run`](crate::run) it.
-    pub async fn start(&self, message: Option<(InputId, Message)>, settings: Settings) -> Result<Seq, Error> {
+    /// Starts a turn for `message`. The caller must then [`run`](crate::run) it.
+    pub async fn start(&self, id: InputId, message: Message, settings: Settings) -> Result<Seq, Error> {
         let run = self.decide(|draft| {
-            draft.session.check_free()?;
-            if let Some((id, message)) = message {
-                let accepted = draft.session.admit(&Input::Message(Message { queued: false, ..message }))?;
-                if draft.head.seq == 0 {
-                    draft.stage([Fact::SessionCreated { parent: None }]);
-                }
-                draft.stage_event(Some(id), accepted);
+            draft.session.check_idle()?;
+            let accepted = draft.session.admit(&Input::Message(Message { queued: false, ..message }))?;
+            if draft.head.seq == 0 {
+                draft.stage([Fact::SessionCreated { parent: None }]);
             }
+            draft.stage_input(id, accepted);
             draft.stage(draft.session.start(settings)?);
             draft.session.turn.as_ref().map(|turn| turn.run).ok_or(Refusal::NotRunning)
         })??;
@@ -119,7 +117,8 @@ impl Journal {
         Ok(run)
     }
 
-    /// Starts a run that continues the interrupted turn. The caller must then [`run`](crate::run) it.
+    /// Continues the interrupted turn, or starts one for a waiting message.
+    /// The caller must then [`run`](crate::run) it.
     pub async fn resume(&self, settings: Settings) -> Result<Seq, Error> {
         let run = self.decide(|draft| {
             draft.stage(draft.session.resume(settings, draft.head)?);
@@ -127,6 +126,13 @@ impl Journal {
         })??;
         self.commit().await?;
         Ok(run)
+    }
+
+    /// Records why the next run could not start, and tells those who wait for it.
+    pub async fn stall(&self, reason: &str) {
+        if self.stage([Fact::Warning { text: reason.to_owned() }]).is_ok() && self.commit().await.is_ok() {
+            self.publish(Update::Halted(Halted(reason.to_owned())));
+        }
     }
 
     /// Parks an interrupted turn that cannot be resumed in the world as it is.

@@ -1,7 +1,7 @@
 //! What can be had from a log alone: the state, a verdict on its health, any request, a copy.
 
 use bytes::Bytes;
-use rutter_core::{Event, Fact, Head, Session, SessionId, Status};
+use rutter_core::{Event, Fact, Head, Session, SessionId};
 use rutter_store::{Reader, Record, Store, StoreError};
 
 use crate::request::RequestBuilder;
@@ -91,7 +91,7 @@ pub async fn import(place: Place, records: Vec<Record>) -> Result<(), Error> {
         }
     }
     // Its open calls could be judged only by the files and processes where it ran.
-    if replay.session.status() == Status::Running {
+    if replay.session.is_running() {
         return Err(rutter_core::Refusal::Busy.into());
     }
     match store.create(&place.id, None).await {

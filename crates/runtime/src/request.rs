@@ -20,6 +20,12 @@ impl RequestBuilder {
         Self { prefix, encoder: None, revision: 0, items: 0 }
     }
 
+    /// A run's prefix is logged with its first request, as the run may start in the middle of a batch.
+    pub(crate) fn prefix_unless_logged(&self, session: &Session) -> Option<Prefix> {
+        let is_new = self.encoder.is_none() && session.prefix.as_ref() != Some(&self.prefix);
+        is_new.then(|| self.prefix.clone())
+    }
+
     /// The items to pass to [`Self::build`]. Apart from it, so that no lock is held while blobs load.
     pub(crate) fn unseen(&mut self, session: &Session) -> Vec<Item> {
         if self.revision != session.context.revision() {
@@ -37,7 +43,11 @@ impl RequestBuilder {
         for item in unseen {
             let mut images = BTreeMap::new();
             for image in item.images() {
-                images.insert(image.blob, blobs.get(image.blob).await?);
+                match blobs.get(image.blob).await {
+                    // The encoder puts a note in its place, so the session stays sendable.
+                    Err(StoreError::Damaged(_)) => {}
+                    bytes => drop(images.insert(image.blob, bytes?)),
+                }
             }
             encoder.push(&item, &images);
             self.items += 1;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rutter_core::{Head, SessionId, Status};
 use rutter_protocol::{
-    Binary, GetBlob, Import, ListSessions, MAX_FRAME_BYTES, PutBlob, ReadRecords, StoredRecord, Verify,
+    Binary, GetBlob, GetState, Import, MAX_FRAME_BYTES, PutBlob, ReadRecords, StoredRecord, Verify,
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +34,8 @@ pub async fn export(session: SessionId, here: &Surroundings) -> Result<(), Failu
     }
     let mut client = here.connect().await?;
     let head = client.call(&Verify { session: session.clone() }).await?;
-    let all = client.call(&ListSessions { workspace: None, limit: None }).await?;
-    if all.iter().any(|listed| listed.id == session && listed.summary.status == Status::Running) {
+    let state = client.call(&GetState { session: session.clone() }).await?;
+    if state.seq != head.seq || matches!(state.summary.status, Status::Running | Status::Waiting) {
         return Err(Failure::failed(format!(
             "session {session} is running a turn; export it when that has ended"
         )));

@@ -6,9 +6,9 @@ use std::str::FromStr;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
-use rutter_core::{CallId, Decision, Digest, Effort, Mode, SessionId};
+use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
 
-use crate::{host, models, setup};
+use crate::{host, jobs, models, setup, trust};
 
 /// A local-first agent workspace. Every step is logged before it happens.
 #[derive(Parser)]
@@ -38,6 +38,41 @@ pub enum Command {
         #[arg(long = "as", value_parser = one_of::<Decision>(Decision::WORDS))]
         decision: Decision,
     },
+    /// Show the approvals and questions that a session waits for
+    Pending {
+        session: SessionId,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Allow what a session has asked for
+    Approve {
+        session: SessionId,
+        /// Which one, if there are several
+        approval: Option<Seq>,
+        /// How long the grant lasts
+        #[arg(long = "for", default_value = "once", value_parser = one_of::<Grant>(&["once", "session", "always"]))]
+        grant: Grant,
+    },
+    /// Refuse what a session has asked for
+    Deny {
+        session: SessionId,
+        /// Which one, if there are several
+        approval: Option<Seq>,
+        /// Tell the model why, or what to do instead
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
+    /// Answer a session's question
+    Answer {
+        session: SessionId,
+        /// Your own words, or the number of a choice
+        text: String,
+    },
+    /// List or stop a session's background jobs
+    Jobs(jobs::Args),
+    /// Consent to this project's own configuration
+    Trust(trust::Args),
     /// List sessions, newest first
     Sessions {
         /// Print a JSON array
@@ -146,6 +181,15 @@ pub struct TurnFlags {
     /// Work in this directory
     #[arg(short = 'C', value_name = "DIR")]
     pub directory: Option<PathBuf>,
+    /// Wait for `rutter approve` and `answer` even with no terminal
+    #[arg(long)]
+    pub ask: bool,
+    /// Deny whatever needs approval, even on a terminal
+    #[arg(long, conflicts_with = "ask")]
+    pub no_ask: bool,
+    /// Leave background jobs running after the turn
+    #[arg(long)]
+    pub keep_jobs: bool,
     /// Print events and the result as JSON lines
     #[arg(long)]
     pub json: bool,

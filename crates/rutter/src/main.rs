@@ -1,10 +1,13 @@
 //! The binary: arguments and wiring.
 
 mod archive;
+mod asking;
 mod cli;
 mod doctor;
 mod failure;
+mod follow;
 mod host;
+mod jobs;
 mod models;
 mod output;
 mod progress;
@@ -14,10 +17,12 @@ mod sessions;
 mod setup;
 mod surroundings;
 mod transcript;
+mod trust;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use rutter_core::Grant;
 
 use crate::cli::{Cli, Command, HostCommand};
 use crate::failure::Failure;
@@ -53,6 +58,16 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Resolve { session, call, decision } => {
             sessions::resolve(session, call, decision, here).await
         }
+        Command::Pending { session, json } => asking::pending(session, json, here).await,
+        Command::Approve { session, approval, grant } => {
+            asking::decide(session, approval, grant, None, here).await
+        }
+        Command::Deny { session, approval, note } => {
+            asking::decide(session, approval, Grant::Deny, note, here).await
+        }
+        Command::Answer { session, text } => asking::answer(session, &text, here).await,
+        Command::Jobs(args) => jobs::run(args, here).await,
+        Command::Trust(args) => trust::run(args, here).await,
         Command::Sessions { json, limit } => sessions::list(json, limit, here).await,
         Command::Log { session, json, full } => sessions::log(session, json, full, here).await,
         Command::Request { session, number } => sessions::request(session, number, here).await,

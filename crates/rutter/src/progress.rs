@@ -11,6 +11,7 @@ use rutter_protocol::view;
 use crate::output;
 
 const LINE_CHARS: usize = 160;
+const TICK: Duration = Duration::from_millis(100);
 
 pub struct Progress {
     /// If not, only warnings are shown.
@@ -21,6 +22,7 @@ pub struct Progress {
     /// The line of each call that has no result yet.
     open: BTreeMap<CallId, String>,
     last_shown: Option<CallId>,
+    introduced: bool,
 }
 
 impl Progress {
@@ -30,14 +32,23 @@ impl Progress {
             && !spinner.is_hidden()
         {
             spinner.set_style(look);
-            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner.enable_steady_tick(TICK);
         }
-        Self { chatty, spinner, stream: String::new(), open: BTreeMap::new(), last_shown: None }
+        Self {
+            chatty,
+            spinner,
+            stream: String::new(),
+            open: BTreeMap::new(),
+            last_shown: None,
+            introduced: false,
+        }
     }
 
     pub fn event(&mut self, fact: &Fact) {
         match fact {
-            Fact::TurnStarted(settings) | Fact::RunResumed { settings, .. } => {
+            Fact::TurnStarted(settings) | Fact::RunResumed { settings, .. }
+                if !std::mem::replace(&mut self.introduced, true) =>
+            {
                 let mode = if settings.mode == Mode::Workspace {
                     String::new()
                 } else {
@@ -46,6 +57,7 @@ impl Progress {
                 let line = format!("{} in {}{mode}", settings.model, settings.workspace.display());
                 self.tell(&line, Style::new().dim());
             }
+            Fact::Warning { text } => self.warn(text),
             Fact::ModelRequest => self.status("waiting for the model"),
             Fact::ModelRetry { error, wait_ms } => {
                 self.warn(&format!(
@@ -99,6 +111,16 @@ impl Progress {
         self.spinner.suspend(|| output::note(style(text::printable(warning)).for_stderr().yellow()));
     }
 
+    /// Takes the live line away while a person types, or brings it back.
+    pub fn set_paused(&self, paused: bool) {
+        if paused {
+            self.spinner.finish_and_clear();
+        } else if self.spinner.is_finished() && !self.spinner.is_hidden() {
+            self.spinner.reset();
+            self.spinner.enable_steady_tick(TICK);
+        }
+    }
+
     pub fn clear(&self) {
         self.spinner.finish_and_clear();
     }
@@ -121,5 +143,5 @@ impl Progress {
 fn trouble(output: &Output) -> String {
     let mut lines = output.text.lines();
     let line = if output.status == CallStatus::Error { lines.next() } else { lines.next_back() };
-    text::one_line(line.unwrap_or_default(), LINE_CHARS)
+    text::one_line(line.unwrap_or_default().trim_end_matches(" Output so far:"), LINE_CHARS)
 }

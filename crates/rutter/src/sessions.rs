@@ -2,8 +2,8 @@
 
 use rutter_core::{CallId, Decision, Digest, Millis, SessionId, text};
 use rutter_protocol::{
-    CancelTurn, ClientError, Code, GetBlob, ListSessions, Listed, ReadEvents, RebuildRequest, Resolve,
-    Verify, new_input_id,
+    CancelTurn, ClientError, Code, GetBlob, GetState, ListSessions, Listed, ReadEvents, RebuildRequest,
+    Resolve, Verify, new_input_id,
 };
 
 use crate::failure::Failure;
@@ -102,7 +102,7 @@ pub async fn verify(session: Option<SessionId>, here: &Surroundings) -> Result<(
 }
 
 pub async fn cancel(session: SessionId, here: &Surroundings) -> Result<(), Failure> {
-    match here.connect().await?.call(&CancelTurn { session, id: new_input_id() }).await {
+    match here.connect().await?.call(&CancelTurn { session, id: new_input_id(), seen: None }).await {
         // What was asked for holds already.
         Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_TURN => output::note(refusal),
         cancelled => cancelled?,
@@ -117,8 +117,10 @@ pub async fn resolve(
     here: &Surroundings,
 ) -> Result<(), Failure> {
     let request = Resolve { session: session.clone(), id: new_input_id(), call, decision };
-    let parked = here.connect().await?.call(&request).await?;
-    match parked.iter().map(CallId::as_str).collect::<Vec<_>>().join(", ").as_str() {
+    let mut client = here.connect().await?;
+    client.call(&request).await?;
+    let parked = client.call(&GetState { session: session.clone() }).await?.parked;
+    match parked.iter().map(|parked| parked.call.as_str()).collect::<Vec<_>>().join(", ").as_str() {
         "" => output::note(format_args!("recorded; to go on, run: rutter resume {session}")),
         calls => output::note(format_args!("recorded; still parked: {calls}")),
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rutter_core::{Block, CallId, Event, Fact, Interruption, ParkedCall, Repair, SessionId, Usage, text};
+use rutter_core::{
+    Block, CallId, Event, Fact, Interruption, ParkedCall, Prompt, Repair, SessionId, Usage, text,
+};
 use rutter_protocol::view;
 
 use crate::sessions::local_time;
@@ -36,7 +38,12 @@ impl Transcript {
                 let (model, mode, workspace) = (&settings.model, settings.mode, settings.workspace.display());
                 format!("## Rutter ({model}, {mode} mode, {workspace})")
             }
-            Fact::Notice { text } => fenced(text),
+            Fact::MessageWithdrawn { .. } => "*A waiting message was taken back.*".to_owned(),
+            Fact::Notice { text } | Fact::Wake { text } | Fact::Warning { text } => fenced(text),
+            Fact::ApprovalRequested(approval) => {
+                fenced(&view::prompt(&Prompt::Approval { id: event.seq, approval: approval.clone() }))
+            }
+            Fact::ApprovalAnswered { grant, .. } => format!("*{}*", view::grant_words(*grant)),
             Fact::ModelRetry { error, .. } => format!("*Retried:*\n{}", fenced(error)),
             Fact::ContextRepaired(repair) => match repair {
                 Repair::Reasoning => "*Earlier reasoning is no longer sent.*",
@@ -69,6 +76,7 @@ impl Transcript {
             Fact::RunInterrupted { cause } => match cause {
                 Interruption::Crash => "*Interrupted by a crash or a storage failure.*",
                 Interruption::Shutdown => "*Interrupted: the Host was stopped.*",
+                Interruption::Waiting => "*Waiting for a person.*",
                 Interruption::Budget => "*Paused: the unattended token budget was spent.*",
             }
             .to_owned(),

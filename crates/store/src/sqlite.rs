@@ -158,6 +158,14 @@ fn read_page(db: &Connection, session: &Row, after: Seq) -> Result<Vec<Record>, 
     Ok(records.collect::<Result<_, _>>()?)
 }
 
+/// `None`: it is missing or altered.
+fn read_blob(db: &Connection, digest: Digest) -> Result<Option<Vec<u8>>, Failure> {
+    let mut statement = db.prepare_cached("SELECT zstd FROM blobs WHERE digest = ?")?;
+    let packed: Option<Vec<u8>> = statement.query_row([digest.0], |row| row.get(0)).optional()?;
+    let bytes = packed.and_then(|packed| zstd::decode_all(packed.as_slice()).ok());
+    Ok(bytes.filter(|bytes| Digest::of(bytes) == digest))
+}
+
 #[async_trait]
 impl Log for SqliteStore {
     async fn create(&self, session: &SessionId, base: Option<Base>) -> Result<(), StoreError> {
@@ -301,18 +309,13 @@ impl Blobs for SqliteStore {
         }
         self.blocking(move |database| {
             let digest = Digest::of(&bytes);
-            if database
-                .reader
-                .lock()
-                .prepare_cached("SELECT 1 FROM blobs WHERE digest = ?")?
-                .exists([digest.0])?
-            {
+            // Sessions share blobs, so a damaged copy is replaced and not passed on.
+            if read_blob(&database.reader.lock(), digest)?.is_some() {
                 return Ok(digest);
             }
             let packed = zstd::bulk::compress(&bytes, 3)?;
             database.change(Durable::WithNextAppend, |db| {
-                let mut insert =
-                    db.prepare_cached("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING")?;
+                let mut insert = db.prepare_cached("REPLACE INTO blobs VALUES (?, ?)")?;
                 insert.execute(params![digest.0, packed])?;
                 Ok(digest)
             })
@@ -321,15 +324,7 @@ impl Blobs for SqliteStore {
     }
 
     async fn get(&self, digest: Digest) -> Result<Vec<u8>, StoreError> {
-        self.query(move |db| {
-            let mut statement = db.prepare_cached("SELECT zstd FROM blobs WHERE digest = ?")?;
-            let packed: Option<Vec<u8>> = statement.query_row([digest.0], |row| row.get(0)).optional()?;
-            let bytes = packed.and_then(|packed| zstd::decode_all(packed.as_slice()).ok());
-            Ok(bytes
-                .filter(|bytes| Digest::of(bytes) == digest)
-                .ok_or_else(|| StoreError::bad_blob(digest))?)
-        })
-        .await
+        self.query(move |db| read_blob(db, digest)).await?.ok_or_else(|| StoreError::bad_blob(digest))
     }
 }
 

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rutter_core::{CallId, Digest, Env, Mode, Output, Recovery, Seen, ToolSpec, Versioned};
+use rutter_core::{CallId, Digest, Env, Output, Permission, Recovery, Seen, ToolSpec, Versioned};
+use rutter_sandbox::Policy;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -24,11 +25,24 @@ pub trait Tool: Send + Sync {
 pub trait Call: Send {
     fn reach(&self) -> Reach;
 
+    /// What the call lacks under `context.policy`. If a person grants it, the call is bound and asked anew.
+    /// It changes nothing, and an error refuses the call.
+    async fn needs(&mut self, _context: &Context) -> Result<Option<Needs>, ToolError> {
+        Ok(None)
+    }
+
     /// Runs with the call's resources held, before T1. It changes nothing, and an error refuses the call.
     async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError>;
 
     /// Acts. It is never dropped half-way: when `context.cancel` fires it stops soon and says what it did.
     async fn run(self: Box<Self>, context: &Context, dispatched: Dispatched) -> Result<Done, ToolError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Needs {
+    pub permissions: Vec<Permission>,
+    /// For the person: why, and what exactly would happen.
+    pub detail: String,
 }
 
 /// What a call touches, which decides what it waits for.
@@ -69,6 +83,9 @@ pub enum ToolError {
     /// Data for the model, which sees it after `Error: `.
     #[error("{0}")]
     Failed(String),
+    /// The call stays open with no result, as its T1 says what it waits for.
+    #[error("the call is waiting")]
+    Pending,
     #[error(transparent)]
     Halted(#[from] Halted),
 }
@@ -84,7 +101,8 @@ pub struct Context {
     pub call: CallId,
     /// A real path, where relative paths start.
     pub workspace: Arc<PathBuf>,
-    pub mode: Mode,
+    /// With all that a person has granted the session, or this call.
+    pub policy: Arc<Policy>,
     pub env: Arc<Env>,
     pub cancel: CancellationToken,
     pub session: Arc<dyn SessionAccess>,

@@ -8,6 +8,7 @@ use rutter_core::{
     Decision, Input, InputId, Limits, Message, Mode, Origin, ParkedCall, Prefix, Protocol, Refusal,
     SessionId, Settings, Status,
 };
+use rutter_sandbox::Policy;
 use rutter_tools::Authorities;
 use tokio::task::JoinSet;
 
@@ -53,6 +54,8 @@ fn settings() -> Settings {
         model,
         effort: None,
         limits: Limits::default(),
+        ask: true,
+        keep_jobs: false,
         date,
     }
 }
@@ -115,7 +118,7 @@ impl Person {
         };
         match input {
             Input::Message(message) if !known && status != Status::Running => {
-                self.journal.start(Some((id.clone(), message)), settings()).await?;
+                self.journal.start(id.clone(), message, settings()).await?;
                 self.launch();
             }
             input => {
@@ -180,6 +183,13 @@ impl Person {
             prefix,
             tools,
             env: Arc::default(),
+            policy: Arc::new(Policy::new(
+                Mode::Full,
+                Default::default(),
+                &Default::default(),
+                Default::default(),
+            )),
+            warnings: Vec::new(),
             authorities: self.authorities.clone(),
             max_requests: 1,
             unattended_budget: u64::MAX,

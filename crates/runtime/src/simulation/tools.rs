@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rutter_core::{Digest, Evidence, OpenCall, Output, Probe, Progress, Recovery, SessionId, ToolSpec};
+use rutter_core::{
+    Digest, Evidence, OpenCall, Output, Probe, Progress, Recovery, SessionId, Settings, ToolSpec,
+};
 use rutter_tools::{Call, Context, Dispatched, Done, FileId, Reach, Tool, ToolError};
 use serde_json::{Value, json};
 
@@ -157,7 +159,7 @@ impl Call for Work {
 
 #[async_trait]
 impl Aftermath for Life {
-    async fn evidence(&self, call: &OpenCall) -> Evidence {
+    async fn evidence(&self, call: &OpenCall, _: &Settings) -> Evidence {
         let Progress::Dispatched(Recovery::Probe(probe)) = &call.progress else { return Evidence::None };
         let look = async { self.world.state().files.get(&probe.path).map(|now| Digest::of(now.as_bytes())) };
         self.cross(look).await.map_or(Evidence::Unreadable("the disk failed".into()), Evidence::File)

@@ -2,10 +2,12 @@
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "a helper's panic is how its test fails")]
 
+mod approvals;
 mod archive;
 mod config;
 mod failures;
 mod host;
+mod jobs;
 mod parallel;
 mod protocol;
 mod providers;

@@ -156,7 +156,10 @@ async fn text_is_streamed_before_its_reply_ends() {
             streamed += &text;
         }
     }
-    watcher.call(&CancelTurn { session: session.clone(), id: "stop".parse().unwrap() }).await.unwrap();
+    watcher
+        .call(&CancelTurn { session: session.clone(), id: "stop".parse().unwrap(), seen: None })
+        .await
+        .unwrap();
     assert_eq!(world.events(session.as_str(), "turn_ended")[0]["outcome"], "cancelled");
 }
 

@@ -45,3 +45,12 @@ async fn a_full_database_refuses_a_write_and_takes_it_later() {
     store.0.writer.lock().pragma_update(None, "max_page_count", 2000).unwrap();
     assert_eq!(store.get(store.put(noise.clone()).await.unwrap()).await, Ok(noise));
 }
+
+#[tokio::test]
+async fn storing_a_blob_again_mends_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = SqliteStore::open(&folder.path().join("db")).unwrap();
+    store.put(b"shared".to_vec()).await.unwrap();
+    store.0.writer.lock().execute_batch("UPDATE blobs SET zstd = x'00'").unwrap();
+    assert_eq!(store.get(store.put(b"shared".to_vec()).await.unwrap()).await.unwrap(), b"shared");
+}

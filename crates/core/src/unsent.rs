@@ -1,0 +1,48 @@
+//! Messages and notices that are accepted, but that the model has not been sent.
+
+use crate::{Fact, Message, Seq, Session};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unsent {
+    /// Its event.
+    pub seq: Seq,
+    pub sender: Sender,
+    pub message: Message,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sender {
+    /// A notice, which only rides along with the next request.
+    Rutter,
+    Job,
+    Person,
+}
+
+impl Unsent {
+    /// Whether it is owed a reply in the turn that is running, or that starts next.
+    fn is_due(&self) -> bool {
+        self.sender != Sender::Rutter && !self.message.queued
+    }
+}
+
+impl Session {
+    pub(crate) fn is_steered(&self) -> bool {
+        self.unsent.iter().any(Unsent::is_due)
+    }
+
+    /// The message whose options the next turn takes.
+    pub fn next_message(&self) -> Option<&Unsent> {
+        let due = self.unsent.iter().filter(|unsent| unsent.is_due()).max_by_key(|unsent| unsent.sender);
+        due.or_else(|| self.unsent.iter().find(|unsent| unsent.message.queued))
+    }
+
+    /// The message that should start a turn by itself. After a cancel or a failure, none does.
+    pub fn backlog(&self) -> Option<&Unsent> {
+        self.next_message().filter(|_| !self.held)
+    }
+
+    pub(crate) fn withdraw_all(&self) -> Vec<Fact> {
+        let waiting = self.unsent.iter().filter(|unsent| unsent.sender != Sender::Rutter);
+        waiting.map(|unsent| Fact::MessageWithdrawn { message: unsent.seq }).collect()
+    }
+}

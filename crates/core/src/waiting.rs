@@ -1,0 +1,167 @@
+//! What a turn waits for a person to say, and what follows when they do.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Approval, CallId, Fact, Grant, Interruption, OpenCall, Output, Permission, Progress, Question, Recovery,
+    Refusal, Seq, Session,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Prompt {
+    Approval {
+        id: Seq,
+        #[serde(flatten)]
+        approval: Approval,
+    },
+    Question {
+        call: CallId,
+        #[serde(flatten)]
+        question: Question,
+    },
+}
+
+/// Where a running command stands with a host that it wants.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Passage {
+    Decided(bool),
+    Asked,
+    /// Log this to ask.
+    Unasked(Fact),
+}
+
+/// A command that tries many hosts must not bury its person in questions.
+const MAX_OPEN_APPROVALS: usize = 8;
+
+impl OpenCall {
+    /// Whether nothing is at work on it, and only a person can move it on.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.progress, Progress::Asking | Progress::Dispatched(Recovery::Question(_)))
+    }
+
+    pub(crate) fn refusal(&self, cause: &str) -> Fact {
+        Fact::FunctionResponse { call: self.call.clone(), output: Output::error(cause), seen: None }
+    }
+}
+
+impl Fact {
+    /// Whether a client should look at the session's prompts after this event.
+    pub fn may_prompt(&self) -> bool {
+        matches!(
+            self,
+            Self::ApprovalRequested(_)
+                | Self::ToolDispatch { recovery: Recovery::Question(_), .. }
+                | Self::RunInterrupted { cause: Interruption::Waiting }
+        )
+    }
+}
+
+/// What the model is told when nobody can be asked.
+pub fn nobody_to_ask(permissions: &[Permission]) -> String {
+    format!(
+        "denied: it needs permission to {}, and nobody can be asked in this run. Do without, or tell the user: \
+         they can run this on a terminal, or allow it under [sandbox] in Rutter's config.toml.",
+        listed(permissions)
+    )
+}
+
+pub const NOBODY_TO_ANSWER: &str =
+    "nobody can answer in this run. Choose for yourself, and say what you assumed.";
+
+pub fn listed(permissions: &[Permission]) -> String {
+    permissions.iter().map(Permission::to_string).collect::<Vec<_>>().join(" and ")
+}
+
+impl Session {
+    pub fn prompts(&self) -> Vec<Prompt> {
+        let approvals = self.turn.iter().flat_map(|turn| &turn.approvals);
+        let questions = self.open_calls().iter().filter_map(|open| match &open.progress {
+            Progress::Dispatched(Recovery::Question(question)) => {
+                Some(Prompt::Question { call: open.call.clone(), question: question.clone() })
+            }
+            _ => None,
+        });
+        let approvals =
+            approvals.map(|(id, approval)| Prompt::Approval { id: *id, approval: approval.clone() });
+        approvals.chain(questions).collect()
+    }
+
+    pub(crate) fn awaits_person(&self) -> bool {
+        let approving = self.turn.as_ref().is_some_and(|turn| !turn.approvals.is_empty());
+        approving || self.open_calls().iter().any(OpenCall::is_waiting)
+    }
+
+    pub fn can_ask(&self) -> bool {
+        self.settings.as_ref().is_some_and(|settings| settings.ask)
+    }
+
+    pub fn passage(&self, wanted: &Permission) -> Passage {
+        let turn_grants = self.turn.iter().flat_map(|turn| &turn.grants);
+        if wanted.is_among(self.grants.iter().chain(turn_grants)) {
+            return Passage::Decided(true);
+        }
+        let may_ask = self.is_running() && self.can_ask();
+        let Some(turn) = self.turn.as_ref().filter(|turn| may_ask && !turn.denied.contains(wanted)) else {
+            return Passage::Decided(false);
+        };
+        let open = || turn.approvals.values();
+        if open().any(|approval| approval.permissions.contains(wanted)) || open().len() >= MAX_OPEN_APPROVALS
+        {
+            return Passage::Asked;
+        }
+        let detail = "A running command is waiting for it.".to_owned();
+        Passage::Unasked(Fact::ApprovalRequested(Approval {
+            call: None,
+            permissions: vec![wanted.clone()],
+            detail,
+        }))
+    }
+
+    pub(crate) fn approve(&self, id: Seq, grant: Grant, note: Option<&str>) -> Result<Vec<Fact>, Refusal> {
+        let approval =
+            self.turn.as_ref().and_then(|turn| turn.approvals.get(&id)).ok_or(Refusal::NotAsked)?;
+        let call = self.open_calls().iter().find(|open| Some(&open.call) == approval.call.as_ref());
+        let refusal = call.filter(|_| grant == Grant::Deny).map(|call| {
+            let advice =
+                note.map_or("Do not try to get round that.".into(), |note| format!("They say: {note}"));
+            call.refusal(&format!(
+                "denied: the user did not allow it to {}. {advice}",
+                listed(&approval.permissions)
+            ))
+        });
+        Ok([Fact::ApprovalAnswered { approval: id, grant }].into_iter().chain(refusal).collect())
+    }
+
+    pub(crate) fn reply(&self, call: &CallId, text: &str) -> Result<Fact, Refusal> {
+        let asked = self
+            .prompts()
+            .into_iter()
+            .any(|prompt| matches!(prompt, Prompt::Question { call: asker, .. } if asker == *call));
+        let output = Output::ok(format!("The user answers: {text}"));
+        asked
+            .then(|| Fact::FunctionResponse { call: call.clone(), output, seen: None })
+            .ok_or(Refusal::NotAsked)
+    }
+
+    /// Settles the calls that wait for a person, now that there is none.
+    pub(crate) fn give_up_asking(&self) -> Vec<Fact> {
+        let refuse = |open: &OpenCall| {
+            let mut approvals = self.turn.iter().flat_map(|turn| turn.approvals.values());
+            let approval = approvals.find(|approval| approval.call.as_ref() == Some(&open.call));
+            open.refusal(
+                &approval.map_or(NOBODY_TO_ANSWER.into(), |approval| nobody_to_ask(&approval.permissions)),
+            )
+        };
+        self.open_calls().iter().filter(|open| open.is_waiting()).map(refuse).collect()
+    }
+
+    /// Settles every call that has not started, and then ends the turn with `end`.
+    pub(crate) fn wind_up(&self, end: Fact) -> Vec<Fact> {
+        let idle =
+            self.open_calls().iter().filter(|open| open.is_waiting() || open.progress == Progress::Proposed);
+        idle.map(|open| open.refusal(STOPPED_BEFORE_START)).chain([end]).collect()
+    }
+}
+
+pub const STOPPED_BEFORE_START: &str = "not run: the turn was stopped before this call started.";

@@ -1,0 +1,167 @@
+//! Approvals and questions on the command line: during `run`, or by commands of their own.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal};
+
+use rutter_core::{Grant, Prompt, Seq, SessionId};
+use rutter_protocol::{Answer, Approve, Caller, Client, ClientError, GetState, new_input_id, view};
+use tokio::sync::mpsc;
+
+use crate::failure::Failure;
+use crate::output;
+use crate::surroundings::Surroundings;
+
+pub enum Reply {
+    Grant(Grant, Option<String>),
+    Text(String),
+}
+
+/// The person's terminal, which is there even when stdin is a pipe.
+pub struct Terminal {
+    tty: File,
+    lines: Option<mpsc::UnboundedReceiver<String>>,
+}
+
+impl Terminal {
+    pub fn find() -> Option<Self> {
+        let tty = File::open("/dev/tty").ok().filter(|_| std::io::stderr().is_terminal())?;
+        let in_foreground = rustix::termios::tcgetpgrp(&tty).ok()? == rustix::process::getpgrp();
+        in_foreground.then_some(Self { tty, lines: None })
+    }
+
+    /// Shows the prompt. What was typed before it could be read is no answer to it.
+    pub fn ask(&mut self, prompt: &Prompt) {
+        rustix::termios::tcflush(&self.tty, rustix::termios::QueueSelector::IFlush).ok();
+        let lines = self.lines.get_or_insert_with(|| {
+            let (sender, lines) = mpsc::unbounded_channel();
+            if let Ok(tty) = self.tty.try_clone() {
+                std::thread::spawn(move || {
+                    BufReader::new(tty).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+                });
+            }
+            lines
+        });
+        while lines.try_recv().is_ok() {}
+        output::note(format_args!(
+            "\n\x07{}\n{}",
+            view::prompt(prompt),
+            console::style(hint(prompt)).for_stderr().bold()
+        ));
+    }
+
+    /// Waits for a line that answers the prompt. Dropping the future loses none.
+    pub async fn reply(&mut self, prompt: &Prompt) -> Reply {
+        while let Some(lines) = &mut self.lines
+            && let Some(line) = lines.recv().await
+        {
+            match understand(prompt, line.trim()) {
+                Some(reply) => return reply,
+                None => output::note(hint(prompt)),
+            }
+        }
+        self.lines = None;
+        match prompt {
+            Prompt::Approval { .. } => Reply::Grant(Grant::Deny, None),
+            Prompt::Question { .. } => Reply::Text("(no answer; choose for yourself)".to_owned()),
+        }
+    }
+}
+
+fn hint(prompt: &Prompt) -> &'static str {
+    match prompt {
+        Prompt::Approval { .. } => {
+            "[y] once  [s] this session  [a] always  [n] no, with a reason if you like; then Enter"
+        }
+        Prompt::Question { question, .. } if question.choices.is_empty() => "Type your answer, then Enter",
+        Prompt::Question { .. } => "Type a number or your own answer, then Enter",
+    }
+}
+
+fn understand(prompt: &Prompt, line: &str) -> Option<Reply> {
+    if let Prompt::Question { question, .. } = prompt {
+        let choice =
+            line.parse::<usize>().ok().and_then(|number| question.choices.get(number.checked_sub(1)?));
+        return (!line.is_empty()).then(|| Reply::Text(choice.map_or(line, String::as_str).to_owned()));
+    }
+    let (word, rest) = line.split_once([' ', ',']).map_or((line, ""), |(word, rest)| (word, rest.trim()));
+    match (word.to_lowercase().as_str(), rest) {
+        ("y" | "yes", "") => Some(Reply::Grant(Grant::Once, None)),
+        ("s" | "session", "") => Some(Reply::Grant(Grant::Session, None)),
+        ("a" | "always", "") => Some(Reply::Grant(Grant::Always, None)),
+        ("n" | "no", note) => Some(Reply::Grant(Grant::Deny, (!note.is_empty()).then(|| note.to_owned()))),
+        _ => None,
+    }
+}
+
+pub async fn send(
+    client: &mut Client,
+    session: SessionId,
+    prompt: &Prompt,
+    reply: Reply,
+    caller: Caller,
+) -> Result<(), ClientError> {
+    let id = new_input_id();
+    match (prompt, reply) {
+        (&Prompt::Approval { id: approval, .. }, Reply::Grant(grant, note)) => {
+            client.call(&Approve { session, id, approval, grant, note, caller }).await
+        }
+        (Prompt::Question { call, .. }, Reply::Text(text)) => {
+            client.call(&Answer { session, id, call: call.clone(), text, caller }).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The prompt, and the commands that answer it.
+pub fn with_commands(session: &SessionId, prompt: &Prompt) -> String {
+    let commands = match prompt {
+        Prompt::Approval { id, .. } => {
+            format!("rutter approve {session} {id} [--for session|always]\n  rutter deny {session} {id}")
+        }
+        Prompt::Question { .. } => format!("rutter answer {session} \"TEXT OR NUMBER\""),
+    };
+    format!("{}\n  {commands}", view::prompt(prompt))
+}
+
+pub async fn pending(session: SessionId, json: bool, here: &Surroundings) -> Result<(), Failure> {
+    let prompts = here.connect().await?.call(&GetState { session: session.clone() }).await?.prompts;
+    if json {
+        return output::json(&prompts);
+    }
+    if prompts.is_empty() {
+        output::note(format_args!("session {session} is not waiting for an approval or an answer"));
+    }
+    prompts.iter().try_for_each(|prompt| output::line(with_commands(&session, prompt)))
+}
+
+pub async fn decide(
+    session: SessionId,
+    wanted: Option<Seq>,
+    grant: Grant,
+    note: Option<String>,
+    here: &Surroundings,
+) -> Result<(), Failure> {
+    let mut client = here.connect().await?;
+    let mut prompts = client.call(&GetState { session: session.clone() }).await?.prompts;
+    prompts.retain(
+        |prompt| matches!(prompt, Prompt::Approval { id, .. } if wanted.is_none_or(|wanted| wanted == *id)),
+    );
+    let [prompt] = &prompts[..] else {
+        let problem =
+            if prompts.is_empty() { "is not waiting for that" } else { "is waiting for several approvals" };
+        return Err(Failure::usage(format!("session {session} {problem}; see `rutter pending {session}`")));
+    };
+    send(&mut client, session, prompt, Reply::Grant(grant, note), here.caller(None)?).await?;
+    output::note(format_args!("{}\n{}", view::prompt(prompt), view::grant_words(grant)));
+    Ok(())
+}
+
+pub async fn answer(session: SessionId, text: &str, here: &Surroundings) -> Result<(), Failure> {
+    let mut client = here.connect().await?;
+    let prompts = client.call(&GetState { session: session.clone() }).await?.prompts;
+    let question = prompts.iter().find(|prompt| matches!(prompt, Prompt::Question { .. }));
+    let question =
+        question.ok_or_else(|| Failure::usage(format!("session {session} has asked no question")))?;
+    let reply = understand(question, text.trim()).ok_or_else(|| Failure::usage("the answer is empty"))?;
+    Ok(send(&mut client, session, question, reply, here.caller(None)?).await?)
+}

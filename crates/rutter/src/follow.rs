@@ -1,0 +1,267 @@
+//! Follows a run to its end, through the Host's death too.
+
+use std::time::Instant;
+
+use rutter_core::{
+    Event, Fact, Interruption, Outcome, Prompt, Seq, SessionId, TurnOptions, Usage, spoken, text,
+};
+use rutter_protocol::{
+    Caller, CancelTurn, Client, ClientError, Code, GetState, Notification, ReadEvents, ResumeTurn, Started,
+    Subscribe, new_input_id, view,
+};
+use serde_json::json;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::asking::{self, Terminal};
+use crate::failure::{Exit, Failure};
+use crate::output;
+use crate::progress::Progress;
+use crate::surroundings::Surroundings;
+
+/// A turn that kills its Host every time must not do so for ever.
+pub const MAX_HOST_RESTARTS: u32 = 3;
+
+pub struct Follower<'a> {
+    here: &'a Surroundings,
+    client: Client,
+    session: SessionId,
+    caller: Caller,
+    json: bool,
+    progress: Progress,
+    interrupts: Signal,
+    restarts: u32,
+    /// The last event that was taken in.
+    seen: Seq,
+    /// Whether the run's first event has come. Before it, an end belongs to an earlier turn.
+    begun: bool,
+    cancelling: bool,
+    terminal: Option<Terminal>,
+    /// What the person is being asked.
+    prompt: Option<Prompt>,
+    /// An event has come that may have changed that.
+    prompt_is_stale: bool,
+    answer: String,
+    usage: Usage,
+}
+
+/// How the run ended.
+type End = Result<(), Failure>;
+
+impl<'a> Follower<'a> {
+    pub fn new(
+        here: &'a Surroundings,
+        client: Client,
+        Started { session, run }: Started,
+        caller: Caller,
+        json: bool,
+        restarts: u32,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            interrupts: signal(SignalKind::interrupt()).map_err(Failure::failed)?,
+            progress: Progress::new(!json),
+            seen: run.saturating_sub(1),
+            begun: false,
+            cancelling: false,
+            terminal: Terminal::find(),
+            prompt: None,
+            prompt_is_stale: false,
+            answer: String::new(),
+            usage: Usage::default(),
+            here,
+            client,
+            session,
+            caller,
+            json,
+            restarts,
+        })
+    }
+
+    pub async fn finish(mut self) -> End {
+        let began = Instant::now();
+        if self.json {
+            output::json(&json!({"type": "started", "session": self.session}))?;
+        }
+        let end = self.follow().await;
+        self.progress.clear();
+        let status = match end.as_ref().map_err(|failure| failure.exit) {
+            Ok(()) => "completed",
+            Err(Exit::Parked) => "parked",
+            Err(Exit::Cancelled) => "cancelled",
+            Err(_) => "failed",
+        };
+        if self.json {
+            let mut result = json!({
+                "type": "result", "session": self.session, "status": status, "text": self.answer, "usage": self.usage,
+            });
+            if let Some(failure) = end.as_ref().err().filter(|failure| !failure.message.is_empty()) {
+                result["error"] = failure.message.as_str().into();
+            }
+            output::json(&result)?;
+            return end;
+        }
+        if !self.answer.trim().is_empty() {
+            output::line(text::printable(&self.answer).trim_end())?;
+        } else if end.is_ok() {
+            output::note("the model gave no answer");
+        }
+        let (usage, seconds) = (view::usage_line(&self.usage), began.elapsed().as_secs_f64());
+        let closing = format!("{status} · tokens: {usage} · {seconds:.1}s · session {}", self.session);
+        output::note(console::style(closing).for_stderr().dim());
+        end
+    }
+
+    async fn follow(&mut self) -> End {
+        let mut lost = self.restarts > 0;
+        loop {
+            match if lost { self.rejoin().await } else { self.listen().await } {
+                Ok(Some(end)) => return end,
+                Ok(None) => lost = false,
+                Err(ClientError::Disconnected) if self.restarts < MAX_HOST_RESTARTS => {
+                    (lost, self.restarts) = (true, self.restarts + 1);
+                    self.progress.warn("the Host went away; starting another");
+                }
+                Err(ClientError::Disconnected) => {
+                    let (session, log) = (&self.session, self.here.root.host_log());
+                    return Err(Failure::failed(format!(
+                        "the Host keeps dying; see {}, then run `rutter resume {session}`",
+                        log.display()
+                    )));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    async fn listen(&mut self) -> Result<Option<End>, ClientError> {
+        if std::mem::take(&mut self.prompt_is_stale) {
+            self.refresh_prompt().await?;
+        }
+        let asked = self.terminal.as_mut().zip(self.prompt.as_ref());
+        let replied = async {
+            let Some((terminal, prompt)) = asked else { return std::future::pending().await };
+            (prompt.clone(), terminal.reply(prompt).await)
+        };
+        let notification = tokio::select! {
+            notification = self.client.notification() => notification?,
+            _ = self.interrupts.recv() => return self.cancel().await,
+            (prompt, reply) = replied => {
+                match asking::send(&mut self.client, self.session.clone(), &prompt, reply, self.caller.clone()).await {
+                    Err(ClientError::Refused(refusal)) => self.progress.warn(&refusal.message),
+                    sent => sent?,
+                }
+                (self.prompt, self.prompt_is_stale) = (None, true);
+                return Ok(None);
+            }
+        };
+        Ok(match notification {
+            Notification::Event { event, .. } => self.take(&event),
+            Notification::Delta { delta, .. } => {
+                self.progress.delta(&delta);
+                None
+            }
+            Notification::Halted { reason, .. } => Some(Err(self.resumable(&reason))),
+        })
+    }
+
+    /// Any client may answer, so the Host is asked what is still open.
+    async fn refresh_prompt(&mut self) -> Result<(), ClientError> {
+        let prompts = self.client.call(&GetState { session: self.session.clone() }).await?.prompts;
+        if self.prompt.as_ref().is_some_and(|shown| prompts.contains(shown)) {
+            return Ok(());
+        }
+        self.prompt = prompts.into_iter().next();
+        self.progress.set_paused(self.prompt.is_some());
+        match (&self.prompt, &mut self.terminal) {
+            (Some(prompt), Some(terminal)) => terminal.ask(prompt),
+            (Some(prompt), None) => output::note(asking::with_commands(&self.session, prompt)),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// A second Ctrl-C leaves without waiting for the calls to settle.
+    async fn cancel(&mut self) -> Result<Option<End>, ClientError> {
+        self.cancelling = true;
+        self.progress.status("cancelling");
+        let request =
+            CancelTurn { session: self.session.clone(), id: new_input_id(), seen: Some(self.seen + 1) };
+        tokio::select! {
+            cancelled = self.client.call(&request) => match cancelled {
+                Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_TURN => Ok(None),
+                cancelled => cancelled.map(|()| None),
+            },
+            _ = self.interrupts.recv() => Ok(Some(Err(Failure::new(Exit::Cancelled, "")))),
+        }
+    }
+
+    /// Finds or starts a Host, takes in what was missed, and has the turn go on if it has not ended.
+    async fn rejoin(&mut self) -> Result<Option<End>, ClientError> {
+        self.client = Client::connect(&self.here.root).await?;
+        let session = self.session.clone();
+        let mut after = Some(self.seen);
+        while let Some(seq) = after {
+            let page = self.client.call(&ReadEvents { session: session.clone(), after: seq }).await?;
+            if let Some(end) = page.events.iter().find_map(|event| self.take(event)) {
+                return Ok(Some(end));
+            }
+            after = page.after;
+        }
+        self.client.call(&Subscribe { session: session.clone(), after: self.seen }).await?;
+        if self.cancelling {
+            return self.cancel().await;
+        }
+        self.prompt_is_stale = true;
+        match self
+            .client
+            .call(&ResumeTurn { session, options: TurnOptions::default(), caller: self.caller.clone() })
+            .await
+        {
+            // Another client was first.
+            Err(ClientError::Refused(refusal)) if matches!(refusal.code, Code::BUSY | Code::NO_TURN) => {
+                Ok(None)
+            }
+            resumed => resumed.map(|_| None),
+        }
+    }
+
+    fn take(&mut self, event: &Event) -> Option<End> {
+        self.seen = event.seq;
+        if self.json
+            && !matches!(event.fact, Fact::Prefix(_))
+            && let Err(failure) = output::json(event)
+        {
+            return Some(Err(failure));
+        }
+        self.progress.event(&event.fact);
+        self.prompt_is_stale |= self.prompt.is_some() || event.fact.may_prompt();
+        match &event.fact {
+            Fact::TurnStarted(_) | Fact::RunResumed { .. } => self.begun = true,
+            Fact::ModelResponse { blocks, usage, .. } => {
+                self.usage += *usage;
+                self.answer = spoken(blocks);
+            }
+            // What a model says beside its calls is no answer.
+            Fact::FunctionCall { .. } => self.answer.clear(),
+            Fact::TurnEnded { outcome, reason } if self.begun => {
+                let reason = reason.as_deref().unwrap_or_default();
+                return Some(match outcome {
+                    Outcome::Completed => Ok(()),
+                    Outcome::Failed => Err(Failure::failed(reason)),
+                    Outcome::Cancelled => Err(Failure::new(Exit::Cancelled, reason)),
+                });
+            }
+            Fact::RunInterrupted { cause: Interruption::Shutdown } => {
+                return Some(Err(self.resumable("the Host was stopped")));
+            }
+            Fact::RunInterrupted { cause: Interruption::Budget } => {
+                return Some(Err(self.resumable("the turn spent its unattended token budget")));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn resumable(&self, cause: &str) -> Failure {
+        Failure::failed(format!("{cause}. To go on, run `rutter resume {}`", self.session))
+    }
+}
