@@ -1,6 +1,8 @@
-//! The guest: one thread that starts commands, relays their output and outlives none of them.
+//! The guest: it starts commands, relays their output and is outlived by none of them.
 
 mod child;
+mod network;
+mod servers;
 mod spawn;
 
 use std::collections::BTreeMap;
@@ -9,9 +11,11 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::BytesMut;
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions, waitid};
@@ -19,7 +23,10 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use tokio_util::codec::Decoder;
 
 use self::child::Child;
-use crate::protocol::{CommandId, Frames, GREETING, Report, Request, Stream, frame};
+use self::network::Network;
+use self::spawn::SpawnError;
+use crate::confine;
+use crate::protocol::{Command, CommandId, Frames, GREETING, News, Report, Request, Stream, frame};
 use crate::tree::{Stopping, Tree};
 
 /// The first argument that makes the binary a guest.
@@ -32,6 +39,10 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 /// Serves the Host on stdin and stdout until it says to stop, or dies.
 pub fn guest_main() -> ExitCode {
+    if let Err(error) = confine::enter() {
+        let _ = writeln!(io::stdout(), "{error}");
+        return ExitCode::FAILURE;
+    }
     let served = Guest::new().and_then(|mut guest| {
         let served = guest.serve();
         guest.everything().kill();
@@ -48,6 +59,7 @@ struct Guest {
     child_ended: UnixStream,
     terminated: UnixStream,
     children: BTreeMap<CommandId, Child>,
+    network: Option<Network>,
     shutdown: Option<Stopping>,
 }
 
@@ -56,6 +68,8 @@ enum Source {
     Terminated,
     Requests,
     Output(CommandId, Stream),
+    /// A terminal has room for the keys that wait.
+    Keyboard(CommandId),
     ChildEnded,
 }
 
@@ -67,14 +81,16 @@ impl Guest {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         std::env::set_current_dir("/")?;
         spawn::withhold_inherited_descriptors();
+        let host = HostPipe(Arc::new(Mutex::new(io::stdout().as_fd().try_clone_to_owned()?.into())));
         Ok(Self {
             requests: io::stdin().as_fd().try_clone_to_owned()?.into(),
             unread: BytesMut::new(),
             frames: Frames::default(),
-            outbox: Outbox { host: io::stdout().as_fd().try_clone_to_owned()?.into(), frames: Vec::new() },
+            outbox: Outbox { host, frames: Vec::new() },
             child_ended: readable_on(&[SIGCHLD])?,
             terminated: readable_on(&[SIGTERM, SIGINT, SIGHUP])?,
             children: BTreeMap::new(),
+            network: None,
             shutdown: None,
         })
     }
@@ -83,7 +99,7 @@ impl Guest {
         // The launcher's lock comes as stderr. Held by every command, it tells recovery whether any is alive.
         let presence = rustix::io::fcntl_dupfd_cloexec(io::stderr(), PRESENCE_FD)?;
         rustix::io::fcntl_setfd(&presence, FdFlags::empty())?;
-        self.outbox.host.write_all(GREETING.as_bytes())?;
+        self.outbox.host.write(GREETING.as_bytes())?;
 
         let mut buffer = vec![0; CHUNK_BYTES];
         loop {
@@ -98,6 +114,9 @@ impl Guest {
                         if let Some(child) = self.children.get_mut(&id) {
                             child.relay(stream, &mut buffer, &mut self.outbox)?;
                         }
+                    }
+                    Source::Keyboard(id) => {
+                        self.children.get_mut(&id).into_iter().for_each(Child::press_keys)
                     }
                     Source::ChildEnded => drop(self.child_ended.read(&mut buffer)?),
                 }
@@ -119,12 +138,14 @@ impl Guest {
         ];
         for (&id, child) in &self.children {
             sources.extend(child.pipes().map(|(stream, pipe)| (Source::Output(id, stream), pipe)));
+            sources.extend(child.keyboard().map(|terminal| (Source::Keyboard(id), terminal)));
         }
         let looks = self.children.values().filter_map(Child::next_look);
         let next_look = looks.chain(self.shutdown.as_ref().map(Stopping::next_look)).min();
         let timeout = next_look.and_then(|at| Timespec::try_from(at.duration_since(Instant::now())).ok());
 
-        let mut fds: Vec<_> = sources.iter().map(|(_, fd)| PollFd::new(fd, PollFlags::IN)).collect();
+        let event = |source| if let Source::Keyboard(_) = source { PollFlags::OUT } else { PollFlags::IN };
+        let mut fds: Vec<_> = sources.iter().map(|(source, fd)| PollFd::new(fd, event(*source))).collect();
         rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
         let ready = sources.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
         Ok(ready.map(|((source, _), _)| *source).collect())
@@ -134,7 +155,21 @@ impl Guest {
         self.unread.extend_from_slice(bytes);
         while let Some(request) = self.frames.decode(&mut self.unread)? {
             match request {
-                Request::Start(id, command) => match Child::start(id, &command) {
+                Request::Proxy => self.network = Some(Network::start(self.outbox.host.clone())?),
+                Request::Tunnel(id, packet) => {
+                    if let Some(network) = &self.network {
+                        network.receive(id, packet);
+                    }
+                }
+                Request::Type(id, keys) => {
+                    self.children.get_mut(&id).into_iter().for_each(|it| it.queue_keys(&keys))
+                }
+                Request::FindServers(id) => {
+                    if let Some(child) = self.children.get(&id) {
+                        self.outbox.push(id, Report::Servers(servers::of(&child.tree().pids())))?;
+                    }
+                }
+                Request::Start(id, command) => match self.start(id, command) {
                     Ok(child) => {
                         self.outbox.push(id, Report::Started { pid: child.pid().as_raw_pid() })?;
                         self.children.insert(id, child);
@@ -146,6 +181,13 @@ impl Guest {
             }
         }
         Ok(())
+    }
+
+    fn start(&self, id: CommandId, mut command: Command) -> Result<Child, SpawnError> {
+        if let Some(network) = &self.network {
+            network.announce(&mut command.env);
+        }
+        Child::start(id, &command)
     }
 
     /// Reaps the dead, orphans included, and forgets the commands of which nothing is left.
@@ -183,20 +225,30 @@ fn readable_on(signals: &[i32]) -> io::Result<UnixStream> {
     Ok(reader)
 }
 
+/// Shared with the tunnels' thread, so it takes only whole frames.
+#[derive(Clone)]
+struct HostPipe(Arc<Mutex<File>>);
+
+impl HostPipe {
+    fn write(&self, frames: &[u8]) -> io::Result<()> {
+        if frames.is_empty() { Ok(()) } else { self.0.lock().write_all(frames) }
+    }
+}
+
 /// Gathers a round's reports into one write. That write blocks, so a slow Host slows a flood.
 struct Outbox {
-    host: File,
+    host: HostPipe,
     frames: Vec<u8>,
 }
 
 impl Outbox {
     fn push(&mut self, id: CommandId, report: Report) -> io::Result<()> {
-        self.frames.extend(frame(&(id, report))?);
+        self.frames.extend(frame(&News::Command(id, report))?);
         if self.frames.len() < CHUNK_BYTES { Ok(()) } else { self.flush() }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.host.write_all(&self.frames)?;
+        self.host.write(&self.frames)?;
         self.frames.clear();
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! The Host's end of the pipe to one guest.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
@@ -13,14 +14,16 @@ use rutter_core::text::one_line;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
-use crate::Launcher;
-use crate::protocol::{Command, CommandId, Frames, GREETING, Report, Request, frame};
+use crate::confine::{Meter, Watch};
+use crate::launcher::Launched;
+use crate::network::{Entrances, Network};
+use crate::protocol::{Command, CommandId, Exit, Frames, GREETING, News, Report, Request, frame};
 use crate::tree::{GRACE, KILL_PATIENCE, Tree};
+use crate::tunnel::Tunnels;
 
 /// A guest that takes longer than this to stop something is itself stuck, and is killed.
 pub const STOP_PATIENCE: Duration =
@@ -34,9 +37,15 @@ const BACKLOG: usize = 4;
 pub struct Link {
     requests: mpsc::UnboundedSender<Vec<u8>>,
     routes: Routes,
-    ids: RangeInclusive<CommandId>,
+    ids: Mutex<RangeInclusive<CommandId>>,
+    network: Arc<Network>,
+    /// `None` if the guest's loopback is the user's own.
+    inwards: Option<Arc<Tunnels>>,
+    meter: Option<Meter>,
+    watch: Option<Arc<Watch>>,
+    closing: AtomicBool,
     abandon: CancellationToken,
-    reader: JoinHandle<()>,
+    buried: CancellationToken,
 }
 
 /// `None` once the guest is lost.
@@ -51,14 +60,23 @@ struct Route {
 /// One command's share of the link. Its reports end early if the guest is lost.
 pub struct Remote {
     pub reports: mpsc::Receiver<Report>,
+    pub control: Control,
+    began: SystemTime,
+    /// When the last notes were taken.
+    noted: Instant,
+}
+
+/// What the Host can ask about one command.
+#[derive(Clone)]
+pub struct Control {
+    pub link: Arc<Link>,
+    pub has_terminal: bool,
     id: CommandId,
-    requests: mpsc::WeakUnboundedSender<Vec<u8>>,
-    abandon: CancellationToken,
 }
 
 impl Link {
-    pub async fn open(launcher: &Launcher, presence: File) -> io::Result<Self> {
-        let mut guest = launcher.launch(presence)?;
+    pub async fn open(launched: Launched, is_confined: bool, network: Arc<Network>) -> io::Result<Self> {
+        let Launched { child: mut guest, own_processes, meter, watch } = launched;
         let (stdin, stdout) = guest.stdin.take().zip(guest.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let mut stdout = BufReader::new(stdout);
         let greeted = timeout(LAUNCH_PATIENCE, greeting(&mut stdout)).await;
@@ -69,65 +87,122 @@ impl Link {
 
         let first = fastrand::u64(1..1 << 31) << 32;
         let ids = first..=first + u64::from(u32::MAX);
-        let routes = Arc::new(Mutex::new(Some(HashMap::new())));
-        let abandon = CancellationToken::new();
         let (requests, unsent) = mpsc::unbounded_channel();
-        tokio::spawn(write(stdin, unsent));
-        let reader = tokio::spawn({
-            let (routes, ids, abandon) = (routes.clone(), ids.clone(), abandon.clone());
-            async move {
-                abandon.run_until_cancelled(read(stdout, &routes)).await;
-                bury(guest, &routes, ids).await;
-            }
+        let while_open = requests.downgrade();
+        let tunnels = Tunnels::new(1, move |id, packet| {
+            while_open.upgrade().inspect(|requests| send(requests, &Request::Tunnel(id, packet)));
         });
-        Ok(Self { requests, routes, ids, abandon, reader })
+        let link = Self {
+            requests,
+            routes: Arc::new(Mutex::new(Some(HashMap::new()))),
+            ids: Mutex::new(ids.clone()),
+            network: network.clone(),
+            inwards: own_processes.then(|| tunnels.clone()),
+            meter,
+            watch: watch.map(Arc::new),
+            closing: AtomicBool::new(false),
+            abandon: CancellationToken::new(),
+            buried: CancellationToken::new(),
+        };
+        if is_confined {
+            send(&link.requests, &Request::Proxy);
+        }
+        tokio::spawn(write(stdin, unsent));
+        let (routes, abandon, buried) = (link.routes.clone(), link.abandon.clone(), link.buried.clone());
+        let watch = link.watch.clone();
+        tokio::spawn(async move {
+            abandon.run_until_cancelled(read(stdout, &routes, &tunnels, &network)).await;
+            tunnels.close_all();
+            bury(guest, &routes, (!own_processes).then_some(ids)).await;
+            // Its last search must come after the last process.
+            drop(watch);
+            buried.cancel();
+        });
+        Ok(link)
     }
 
     pub fn is_alive(&self) -> bool {
         self.routes.lock().is_some()
     }
 
-    pub fn start(&mut self, command: Command) -> io::Result<Remote> {
-        let id = self.ids.next().ok_or(io::ErrorKind::QuotaExceeded)?;
+    pub fn start(self: Arc<Self>, command: Command) -> io::Result<Remote> {
+        let id = self.ids.lock().next().ok_or(io::ErrorKind::QuotaExceeded)?;
+        let has_terminal = command.terminal;
         let request = frame(&Request::Start(id, command))?;
         let (sender, reports) = mpsc::channel(BACKLOG);
-        let mut routes = self.routes.lock();
-        routes
-            .as_mut()
-            .ok_or(io::ErrorKind::BrokenPipe)?
-            .insert(id, Route { reports: sender, session: None });
+        let route = Route { reports: sender, session: None };
+        self.routes.lock().as_mut().ok_or(io::ErrorKind::BrokenPipe)?.insert(id, route);
+        let (began, noted) = (SystemTime::now(), Instant::now());
         let _ = self.requests.send(request);
-        Ok(Remote { reports, id, requests: self.requests.downgrade(), abandon: self.abandon.clone() })
+        Ok(Remote { reports, began, noted, control: Control { link: self, has_terminal, id } })
     }
 
-    pub async fn close(mut self) {
-        let _ = frame(&Request::Shutdown).map(|request| self.requests.send(request));
-        if timeout(STOP_PATIENCE, &mut self.reader).await.is_err() {
-            self.abandon.cancel();
-            let _ = self.reader.await;
+    pub async fn open_entrances(&self, entrances: &mut Entrances, servers: &[SocketAddr]) {
+        entrances.update(servers, &self.network, self.inwards.as_ref()).await;
+    }
+
+    pub async fn close(&self) {
+        self.closing.store(true, Ordering::Relaxed);
+        send(&self.requests, &Request::Shutdown);
+        if timeout(STOP_PATIENCE, self.buried.cancelled()).await.is_err() {
+            self.abandon();
+            self.buried.cancelled().await;
         }
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Ordering::Relaxed)
+    }
+
+    /// Kills the guest and all that it runs.
+    pub fn abandon(&self) {
+        self.abandon.cancel();
     }
 }
 
 impl Remote {
-    pub fn stop(&self) {
-        if let (Some(requests), Ok(request)) = (self.requests.upgrade(), frame(&Request::Stop(self.id))) {
-            let _ = requests.send(request);
+    /// What the sandbox has denied since this was last asked. Commands that overlap share the blame.
+    pub async fn notes(&mut self, exit: Option<&Exit>, output: &str) -> Vec<String> {
+        let link = &self.control.link;
+        let mut notes = link.network.denials_since(std::mem::replace(&mut self.noted, Instant::now()));
+        notes.extend(link.meter.as_ref().zip(exit).and_then(|(meter, exit)| meter.met(exit, output)));
+        if let Some(watch) = link.watch.clone() {
+            let began = self.began;
+            notes.extend(tokio::task::spawn_blocking(move || watch.sweep(began)).await.unwrap_or_default());
         }
+        notes
+    }
+}
+
+impl Control {
+    pub fn stop(&self) {
+        send(&self.link.requests, &Request::Stop(self.id));
     }
 
-    /// Kills the guest and all that it runs.
-    pub fn abandon_guest(&self) {
-        self.abandon.cancel();
+    pub fn type_in(&self, keys: String) {
+        send(&self.link.requests, &Request::Type(self.id, keys));
     }
+
+    pub fn find_servers(&self) {
+        send(&self.link.requests, &Request::FindServers(self.id));
+    }
+}
+
+/// A guest that is lost gets nothing, and its commands learn of that by another way.
+fn send(requests: &mpsc::UnboundedSender<Vec<u8>>, request: &Request) {
+    let _ = frame(request).map(|request| requests.send(request));
 }
 
 async fn greeting(stdout: &mut BufReader<ChildStdout>) -> io::Result<()> {
     let (mut stdout, mut said) = (stdout.take(MAX_BANNER_BYTES), Vec::new());
     while !said.ends_with(GREETING.as_bytes()) {
         if stdout.read_until(b'\n', &mut said).await? == 0 {
-            let said = one_line(&String::from_utf8_lossy(&said), 200);
-            return Err(io::Error::other(format!("it said {said:?} instead of its greeting")));
+            let said = one_line(&String::from_utf8_lossy(&said), 400);
+            return Err(io::Error::other(if said.is_empty() {
+                "it ended without a word".into()
+            } else {
+                said
+            }));
         }
     }
     Ok(())
@@ -139,12 +214,27 @@ async fn write(mut stdin: ChildStdin, mut requests: mpsc::UnboundedReceiver<Vec<
     {}
 }
 
-async fn read(stdout: BufReader<ChildStdout>, routes: &Routes) {
-    let mut frames = FramedRead::new(stdout, Frames::<(CommandId, Report)>::default());
-    while let Some(Ok((id, report))) = frames.next().await {
-        let reports = routes.lock().as_mut().and_then(|routes| route(routes, id, &report));
-        if let Some(reports) = reports {
-            let _ = reports.send(report).await;
+async fn read(
+    stdout: BufReader<ChildStdout>,
+    routes: &Routes,
+    tunnels: &Arc<Tunnels>,
+    network: &Arc<Network>,
+) {
+    let mut frames = FramedRead::new(stdout, Frames::<News>::default());
+    while let Some(Ok(news)) = frames.next().await {
+        match news {
+            News::Command(id, report) => {
+                let reports = routes.lock().as_mut().and_then(|routes| route(routes, id, &report));
+                if let Some(reports) = reports {
+                    let _ = reports.send(report).await;
+                }
+            }
+            // The proxy is the only place that a guest may connect to.
+            News::Tunnel(id, packet) => {
+                if let Some((tunnel, None)) = tunnels.receive(id, packet) {
+                    network.admit(tunnel);
+                }
+            }
         }
     }
 }
@@ -158,20 +248,21 @@ fn route(
     match report {
         Report::Started { pid } => route.session = Some(*pid),
         Report::Exited(_) => route.session = None,
-        Report::Output(..) => {}
+        Report::Output(..) | Report::Servers(_) => {}
         Report::Refused(_) | Report::Gone { .. } => return routes.remove(&id).map(|route| route.reports),
     }
     Some(route.reports.clone())
 }
 
 /// Kills what a guest left behind. Only after that do its commands learn that it is lost.
-async fn bury(mut guest: Child, routes: &Routes, ids: RangeInclusive<CommandId>) {
+///
+/// `ids` is `None` if the guest has a process table of its own, which dies with it and whose pids mean nothing here.
+async fn bury(mut guest: Child, routes: &Routes, ids: Option<RangeInclusive<CommandId>>) {
     let routes = routes.lock().take().unwrap_or_default();
     let _ = guest.start_kill();
-    if !guest.wait().await.is_ok_and(|status| status.success()) {
-        // These pids mean something here only because the guest shares the Host's process table.
+    if !guest.wait().await.is_ok_and(|status| status.success()) && ids.is_some() {
         let sessions = routes.values().filter_map(|route| route.session).collect();
-        let tree = Tree { sessions, marks: Some(ids), children_of: None };
+        let tree = Tree { sessions, marks: ids, children_of: None };
         let _ = tokio::task::spawn_blocking(|| tree.kill()).await;
     }
 }

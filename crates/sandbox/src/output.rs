@@ -67,16 +67,38 @@ pub(crate) struct Capture {
     spool: Spool,
     /// How much had come at the last flush.
     flushed: u64,
+    /// How much had come when the model was last given any.
+    read: u64,
 }
 
 impl Capture {
     pub fn new(spool: PathBuf) -> Self {
         let (stdout, stderr) = (Unescaper::new(), Unescaper::new());
-        Self { stdout, stderr, start: None, recent: Recent::default(), spool: Spool::new(spool), flushed: 0 }
+        Self {
+            stdout,
+            stderr,
+            start: None,
+            recent: Recent::default(),
+            spool: Spool::new(spool),
+            flushed: 0,
+            read: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.recent.total == 0
+    }
+
+    pub fn len(&self) -> u64 {
+        self.recent.total
+    }
+
+    pub fn last_words(&self) -> &str {
+        tail(&self.recent.text, TAIL_BYTES)
+    }
+
+    pub fn ends_mid_line(&self) -> bool {
+        !self.is_empty() && !self.recent.text.ends_with(['\n', '\r'])
     }
 
     pub fn has_news(&self) -> bool {
@@ -118,14 +140,7 @@ impl Capture {
         if self.flushed > 0 {
             self.show(show);
         }
-        let text = last_frames(&self.recent.text);
-        let (head, rest) = if self.start.is_none() && text.len() <= HEAD_BYTES + TAIL_BYTES {
-            (text, None)
-        } else {
-            let (first, last) = (first_lines(self.start.as_ref().unwrap_or(&text)), last_lines(&text));
-            let whole = if self.start.is_some() { self.recent.total } else { text.len() as u64 };
-            (first.into(), Some((whole.saturating_sub((first.len() + last.len()) as u64), last.into())))
-        };
+        let (head, rest) = self.take_unread();
         let spool = if goes_on || rest.is_some() {
             self.spool.write(&self.recent);
             Some(self.spool.path())
@@ -136,11 +151,31 @@ impl Capture {
         Printed { head, rest, spool }
     }
 
-    /// Ends a job's spool file with a note.
-    pub fn sign_off(&mut self, note: &str) {
-        let gap = if self.is_empty() || self.recent.text.ends_with('\n') { "" } else { "\n" };
-        self.recent.push(&format!("{gap}[{note}]\n"));
-        self.spool.write(&self.recent);
+    /// What a job has printed since its result, or since this was last asked.
+    pub fn unread(&mut self) -> Printed {
+        if self.has_news() {
+            self.flush(&drop);
+        }
+        let (head, rest) = self.take_unread();
+        Printed { head, rest, spool: Some(self.spool.path()) }
+    }
+
+    fn take_unread(&mut self) -> (String, Option<(u64, String)>) {
+        let from = std::mem::replace(&mut self.read, self.recent.total);
+        let held = self.recent.since(from);
+        let text = last_frames(held.unwrap_or(&self.recent.text));
+        if held.is_some() && text.len() <= HEAD_BYTES + TAIL_BYTES {
+            return (text, None);
+        }
+        let (first, whole) = match held {
+            Some(_) => (first_lines(&text), text.len() as u64),
+            None => {
+                let start = self.start.as_deref().filter(|_| from == 0);
+                (first_lines(start.unwrap_or_default()), self.recent.total - from)
+            }
+        };
+        let last = last_lines(&text);
+        (first.into(), Some((whole.saturating_sub((first.len() + last.len()) as u64), last.into())))
     }
 }
 

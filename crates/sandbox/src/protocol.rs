@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::marker::PhantomData;
+use std::net::SocketAddr;
 use std::{fmt, io};
 
 use bytes::{Bytes, BytesMut};
@@ -9,6 +10,8 @@ use rutter_core::Env;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
+
+use crate::tunnel::{Packet, TunnelId};
 
 /// Ends the line that a guest prints before its first frame. The number is the protocol's version.
 pub const GREETING: &str = "rutter guest 1\n";
@@ -26,18 +29,34 @@ pub struct Command {
     pub arguments: Vec<String>,
     pub directory: OsString,
     pub env: Env,
+    /// It gets a terminal in place of pipes.
+    pub terminal: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// Listen for connections to the proxy, and tell every later command where.
+    Proxy,
     Start(CommandId, Command),
+    /// Keys for this command's terminal.
+    Type(CommandId, String),
+    /// Asks for `Report::Servers`.
+    FindServers(CommandId),
+    Tunnel(TunnelId, Packet),
     /// TERM, then KILL, every process of this command.
     Stop(CommandId),
     /// TERM, then KILL, every process; then exit.
     Shutdown,
 }
 
-/// News of one command, sent with its id. `Refused` or `Gone` is the last.
+/// All that a guest says.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Command(CommandId, Report),
+    Tunnel(TunnelId, Packet),
+}
+
+/// News of one command. `Refused` or `Gone` is the last.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     Refused(String),
@@ -45,6 +64,8 @@ pub enum Report {
         pid: i32,
     },
     Output(Stream, Bytes),
+    /// Where its processes listen.
+    Servers(Vec<SocketAddr>),
     /// The first process has ended, and all that it wrote has been reported.
     Exited(Exit),
     /// Nothing is left of the command, or else only `survivors` that outlasted a KILL.

@@ -1,11 +1,17 @@
 //! Following one command from the Host: for its caller at first, and then alone if it becomes a job.
 
+mod job;
+
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use rutter_core::Job;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::jobs::{Jobs, MAX_JOBS, Record};
 use crate::link::{Remote, STOP_PATIENCE};
+use crate::network::Entrances;
 use crate::output::Capture;
 use crate::protocol::Report;
 use crate::{Exit, NotStarted, Printed};
@@ -29,8 +35,10 @@ pub enum Wait {
 pub struct Ran {
     pub ending: Ending,
     pub printed: Printed,
-    /// The command's process group, if something of it runs on. Its output goes on to the spool file.
-    pub job: Option<i32>,
+    /// What runs on of it. Its output goes on to the spool file.
+    pub job: Option<Job>,
+    /// What the sandbox denied it, and the limits that it met.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -54,7 +62,8 @@ pub(crate) struct Running {
     remote: Remote,
     capture: Capture,
     next_flush: Instant,
-    pid: Option<i32>,
+    started: bool,
+    servers: Option<Vec<SocketAddr>>,
     exit: Option<Exit>,
     end: Option<End>,
 }
@@ -69,12 +78,15 @@ type Show<'a> = &'a (dyn Fn(String) + Sync);
 
 impl Running {
     pub fn new(remote: Remote, capture: Capture) -> Self {
-        Self { remote, capture, next_flush: Instant::now() + FIRST_FLUSH, pid: None, exit: None, end: None }
+        let next_flush = Instant::now() + FIRST_FLUSH;
+        Self { remote, capture, next_flush, started: false, servers: None, exit: None, end: None }
     }
 
     pub async fn attend(
         mut self,
         wait: Wait,
+        jobs: &Jobs,
+        mut job: Job,
         cancel: &CancellationToken,
         show: Show<'_>,
     ) -> Result<Ran, NotStarted> {
@@ -84,7 +96,7 @@ impl Running {
             ending = Some(match (waited, wait) {
                 (None, _) => Ending::Cancelled { survivors: self.stop(show).await },
                 (_, Wait::Exit(after)) => Ending::TimedOut { after, survivors: self.stop(show).await },
-                (_, Wait::Briefly) if self.pid.is_some() => Ending::Running,
+                (_, Wait::Briefly) if self.started => Ending::Running,
                 (_, Wait::Briefly) => {
                     self.stop(show).await;
                     Ending::Lost
@@ -93,49 +105,58 @@ impl Running {
         } else {
             self.follow(LINGER, show, |_| false).await;
         }
-        let ending = match (&self.end, ending) {
+        let mut ending = match (&self.end, ending) {
             (Some(End::Refused(reason)), _) => return Err(NotStarted::Refused(reason.clone())),
             (Some(End::Lost), Some(_)) => Ending::Lost,
             (_, Some(ending)) => ending,
-            // Taken, since the shell's status is not that of a job that it leaves behind.
-            (_, None) => self.exit.take().map_or(Ending::Lost, Ending::Exited),
+            (_, None) => self.exit.clone().map_or(Ending::Lost, Ending::Exited),
         };
-        let job = self.pid.filter(|_| self.end.is_none());
-        let printed = self.capture.conclude(job.is_some(), show);
-        if job.is_some() {
-            tokio::spawn(self.follow_job());
+        let mut entrances = Entrances::default();
+        if let Some(servers) = &self.servers {
+            self.remote.control.link.open_entrances(&mut entrances, servers).await;
         }
-        Ok(Ran { ending, printed, job })
+        let mut notes = Vec::new();
+        if self.end.is_none() && jobs.running() >= MAX_JOBS {
+            self.stop(show).await;
+            if ending == Ending::Running {
+                ending = self.exit.clone().map_or(Ending::Lost, Ending::Exited);
+            }
+            notes.push(format!("What it left running was stopped: {}.", NotStarted::TooManyJobs));
+        }
+        notes.extend(self.remote.notes(self.exit.as_ref(), self.capture.last_words()).await);
+        let Self { remote, mut capture, end, .. } = self;
+        let printed = capture.conclude(end.is_none(), show);
+        if end.is_some() {
+            return Ok(Ran { ending, printed, job: None, notes });
+        }
+        job.urls = entrances.urls();
+        jobs.add(Record::new(job.clone(), capture, remote.control.clone()));
+        tokio::spawn(job::follow(jobs.clone(), job.id.clone(), remote, entrances));
+        Ok(Ran { ending, printed, job: Some(job), notes })
     }
 
     async fn wait(&mut self, wait: Wait, show: Show<'_>) {
         match wait {
             Wait::Exit(limit) => self.follow(limit, show, |run| run.exit.is_some()).await,
             Wait::Briefly => {
-                self.follow(STOP_PATIENCE, show, |run| run.pid.is_some()).await;
+                self.follow(STOP_PATIENCE, show, |run| run.started).await;
                 self.follow(FIRST_WORDS, show, |run| run.exit.is_some() || !run.capture.is_empty()).await;
                 self.follow(LINGER, show, |run| run.exit.is_some()).await;
+                self.remote.control.find_servers();
+                self.follow(FIRST_WORDS, show, |run| run.exit.is_some() || run.servers.is_some()).await;
             }
         }
     }
 
     /// Says whether any process survived.
     async fn stop(&mut self, show: Show<'_>) -> bool {
-        self.remote.stop();
+        self.remote.control.stop();
         self.follow(STOP_PATIENCE, show, |_| false).await;
         if self.end.is_none() {
-            self.remote.abandon_guest();
+            self.remote.control.link.abandon();
             self.follow(STOP_PATIENCE, show, |_| false).await;
         }
         matches!(self.end.get_or_insert(End::Lost), End::Gone { survivors: true })
-    }
-
-    async fn follow_job(mut self) {
-        self.follow(Duration::MAX, &drop, |_| false).await;
-        self.capture.sign_off(&match &self.exit {
-            Some(exit) => format!("the job has ended: {exit}"),
-            None => "the job has ended".into(),
-        });
     }
 
     /// Takes in reports until the last one, until `enough`, or for `limit`.
@@ -151,7 +172,8 @@ impl Running {
                     self.next_flush = Instant::now() + pause;
                 }
                 report = self.remote.reports.recv() => match report {
-                    Some(Report::Started { pid }) => self.pid = Some(pid),
+                    Some(Report::Started { .. }) => self.started = true,
+                    Some(Report::Servers(servers)) => self.servers = Some(servers),
                     Some(Report::Output(stream, bytes)) => self.capture.push(stream, &bytes),
                     Some(Report::Exited(exit)) => self.exit = Some(exit),
                     Some(Report::Refused(reason)) => self.end = Some(End::Refused(reason)),

@@ -1,22 +1,61 @@
-//! A session's place to run commands.
+//! A session's place to run commands: a guest for each shape of policy, and their jobs.
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 
-use rutter_core::CallId;
+use futures_util::future::join_all;
+use rutter_core::{CallId, Env, Job};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::link::{Link, Remote};
+use crate::jobs::{Jobs, MAX_JOBS};
+use crate::launcher::Site;
+use crate::link::Link;
+use crate::network::{Network, Run};
 use crate::output::Capture;
+use crate::proxy::Gate;
 use crate::run::Running;
-use crate::{Command, Launcher, Ran, Wait, folder};
+use crate::{Command, Launcher, Policy, Ran, Shape, Wait, folder};
 
-/// Starts its guest on first use, and again after it is lost. Dropping it kills every command.
+const MAX_GUESTS: usize = 16;
+
+/// Starts a guest on first need, and again after it is lost. Dropping it kills every command.
 pub struct Sandbox {
     launcher: Launcher,
     dir: PathBuf,
-    link: Mutex<Option<Link>>,
+    site: Site,
+    pool: Mutex<Pool>,
+    network: Arc<Network>,
+    jobs: Jobs,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// The run's policy. A guest that is wider lives only as long as something uses it.
+    standing: Option<Policy>,
+    members: Vec<Member>,
+}
+
+struct Member {
+    policy: Policy,
+    /// As it was at the launch.
+    shape: Shape,
+    link: Weak<Link>,
+    /// Keeps it alive between commands.
+    kept: Option<Arc<Link>>,
+}
+
+/// A started guest, which lives at least as long as this.
+pub struct Guest(Arc<Link>);
+
+/// A command, and what the session calls it.
+pub struct Order<'a> {
+    pub call: &'a CallId,
+    /// The command as a list of jobs shows it.
+    pub title: &'a str,
+    pub command: Command,
+    pub wait: Wait,
 }
 
 /// Why a command is known not to have run.
@@ -26,6 +65,12 @@ pub enum NotStarted {
     Folder(PathBuf, io::Error),
     #[error("cannot start the process that runs commands: {0}; run `rutter host stop` and try again")]
     Guest(io::Error),
+    #[error("the sandbox cannot start (see `rutter doctor`): {0}")]
+    Confinement(io::Error),
+    #[error("commands are running with {MAX_GUESTS} different kinds of access; wait for one, or stop a job")]
+    TooManyGuests,
+    #[error("{MAX_JOBS} jobs are running already; stop one first")]
+    TooManyJobs,
     #[error("{0}")]
     Refused(String),
     #[error("it was cancelled")]
@@ -35,41 +80,122 @@ pub enum NotStarted {
 impl Sandbox {
     /// `dir` is this session's own folder, and is made on first need.
     pub fn new(launcher: Launcher, dir: PathBuf) -> Self {
-        Self { launcher, dir, link: Mutex::new(None) }
+        let (site, network) = (Site::default(), Arc::new(Network::new()));
+        Self { launcher, dir, site, pool: Mutex::default(), network, jobs: Jobs::default() }
     }
 
-    /// Runs a command for as long as `wait` says, and passes its new output to `show` now and then.
+    /// Starts a run. Guests that are wider than its policy are stopped, with their jobs.
+    pub async fn begin(&self, policy: &Policy, gate: Arc<dyn Gate>, env: Arc<Env>) {
+        let mut pool = self.pool.lock().await;
+        pool.standing = Some(policy.clone());
+        pool.close(|member| !member.policy.is_within(policy)).await;
+        self.network.follow(Some(Run { gate, env, reserved_ports: policy.rules().reserved_ports.clone() }));
+    }
+
+    /// The guest for this policy, which is started if need be.
+    pub async fn guest(&self, policy: &Policy) -> Result<Guest, NotStarted> {
+        let mut pool = self.pool.lock().await;
+        pool.members.retain(|member| member.link.upgrade().is_some_and(|link| link.is_alive()));
+        let is_standing = pool.standing.as_ref().is_none_or(|standing| policy.is_within(standing));
+        let shape = policy.shape();
+        if let Some(member) = pool.members.iter_mut().find(|member| member.shape == shape)
+            && let Some(link) = member.link.upgrade()
+        {
+            member.kept = is_standing.then(|| link.clone());
+            return Ok(Guest(link));
+        }
+        if pool.members.len() >= MAX_GUESTS {
+            pool.close(Member::is_idle).await;
+        }
+        if pool.members.len() >= MAX_GUESTS {
+            return Err(NotStarted::TooManyGuests);
+        }
+        let presence =
+            folder::occupy(&self.dir).map_err(|error| NotStarted::Folder(self.dir.clone(), error))?;
+        let open = async {
+            let launched = self.launcher.launch(policy, &self.site, presence).await?;
+            Link::open(launched, policy.is_confined(), self.network.clone()).await
+        };
+        let failure = if policy.is_confined() { NotStarted::Confinement } else { NotStarted::Guest };
+        let link = Arc::new(open.await.map_err(failure)?);
+        let kept = is_standing.then(|| link.clone());
+        pool.members.push(Member { policy: policy.clone(), shape, link: Arc::downgrade(&link), kept });
+        Ok(Guest(link))
+    }
+
+    /// Runs a command for as long as its order says, and passes its new output to `show` now and then.
     pub async fn run(
         &self,
-        call: &CallId,
-        command: Command,
-        wait: Wait,
+        policy: &Policy,
+        Order { call, title, command, wait }: Order<'_>,
         cancel: &CancellationToken,
         show: &(dyn Fn(String) + Sync),
     ) -> Result<Ran, NotStarted> {
-        let remote = cancel.run_until_cancelled(self.start(command)).await.ok_or(NotStarted::Cancelled)??;
-        let capture = Capture::new(folder::spool_path(&self.dir, call));
-        Running::new(remote, capture).attend(wait, cancel, show).await
-    }
-
-    /// Ends all commands and jobs, with TERM and then KILL, and the guest. The sandbox can be used again.
-    pub async fn shutdown(&self) {
-        let mut link = self.link.lock().await;
-        if let Some(link) = link.take() {
-            link.close().await;
+        if matches!(wait, Wait::Briefly) && self.jobs.running() >= MAX_JOBS {
+            return Err(NotStarted::TooManyJobs);
         }
+        let Guest(link) =
+            cancel.run_until_cancelled(self.guest(policy)).await.ok_or(NotStarted::Cancelled)??;
+        let remote = link.start(command).map_err(|error| NotStarted::Refused(error.to_string()))?;
+        let running = Running::new(remote, Capture::new(folder::spool_path(&self.dir, call)));
+        running.attend(wait, &self.jobs, Job::started(call.clone(), title), cancel, show).await
     }
 
-    async fn start(&self, command: Command) -> Result<Remote, NotStarted> {
-        let mut slot = self.link.lock().await;
-        let link = match slot.take().filter(Link::is_alive) {
-            Some(link) => link,
-            None => {
-                let presence =
-                    folder::occupy(&self.dir).map_err(|error| NotStarted::Folder(self.dir.clone(), error))?;
-                Link::open(&self.launcher, presence).await.map_err(NotStarted::Guest)?
-            }
-        };
-        slot.insert(link).start(command).map_err(|error| NotStarted::Refused(error.to_string()))
+    pub fn jobs(&self) -> Vec<Job> {
+        self.jobs.list()
+    }
+
+    pub fn job_table(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    /// Says whether it was running.
+    pub async fn stop_job(&self, id: &CallId) -> bool {
+        self.jobs.stop(id).await
+    }
+
+    /// Words for the model on the next job that ends by itself, unless the model has seen that. `None` as soon
+    /// as there is nothing to wait for. It is cancel-safe.
+    pub async fn next_ended_job(&self) -> Option<String> {
+        self.jobs.next_ended().await
+    }
+
+    /// Resolves when a job is running.
+    pub async fn job_started(&self) {
+        self.jobs.any_running().await;
+    }
+
+    /// Ends the guests that have no job. The others end with their last one.
+    pub async fn rest(&self) {
+        let mut pool = self.pool.lock().await;
+        pool.close(Member::is_idle).await;
+        pool.members.iter_mut().for_each(|member| member.kept = None);
+    }
+
+    /// Ends all commands and jobs, with TERM and then KILL, and the guests. The sandbox can be used again.
+    pub async fn shutdown(&self) {
+        self.pool.lock().await.close(|_| true).await;
+        self.network.follow(None);
+        self.jobs.hush().await;
+    }
+}
+
+impl Pool {
+    async fn close(&mut self, which: impl Fn(&Member) -> bool) {
+        let closing: Vec<_> =
+            self.members.extract_if(.., |it| which(it)).filter_map(|it| it.link.upgrade()).collect();
+        join_all(closing.iter().map(|link| link.close())).await;
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.members.iter().filter_map(|member| member.link.upgrade()).for_each(|link| link.abandon());
+    }
+}
+
+impl Member {
+    fn is_idle(&self) -> bool {
+        self.link.strong_count() <= usize::from(self.kept.is_some())
     }
 }

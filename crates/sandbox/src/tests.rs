@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
-use rutter_core::CallId;
+use rutter_core::{CallId, Mode};
 use tempfile::{TempDir, tempdir};
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +39,7 @@ fn bash(script: &str, directory: &Path) -> Command {
         arguments: vec!["-c".into(), script.into()],
         directory: directory.into(),
         env,
+        terminal: false,
     }
 }
 
@@ -67,7 +68,9 @@ impl World {
     }
 
     async fn try_run(&self, command: Command, limit: Duration) -> Result<Ran, NotStarted> {
-        self.sandbox.run(&CallId::nth(1), command, Wait::Exit(limit), &CancellationToken::new(), &drop).await
+        let policy = Policy::new(Mode::Full, Places::default(), &command.env, Rules::default());
+        let order = Order { call: &CallId::nth(1), title: "test", command, wait: Wait::Exit(limit) };
+        self.sandbox.run(&policy, order, &CancellationToken::new(), &drop).await
     }
 
     async fn run(&self, script: &str) -> Ran {
@@ -151,6 +154,21 @@ async fn shutdown_asks_first_then_ends_everything_and_allows_reuse() {
     assert_eq!(ran.ending, Ending::Exited(Exit::Code(9)));
     world.vacant(PATIENCE).await.unwrap();
     assert_eq!(world.run("true").await.ending, Ending::Exited(Exit::Code(0)));
+}
+
+#[tokio::test]
+async fn a_rest_ends_a_guest_at_once_or_with_its_last_job() {
+    let world = World::new();
+    world.run("true").await;
+    world.sandbox.rest().await;
+    world.vacant(PATIENCE).await.unwrap();
+
+    world.run("(until [ -e go ]; do sleep 0.01; done; echo alive) &").await;
+    world.sandbox.job_started().await;
+    world.sandbox.rest().await;
+    File::create(world.root.path().join("go")).unwrap();
+    assert!(world.sandbox.next_ended_job().await.unwrap().ends_with("alive"));
+    world.vacant(PATIENCE).await.unwrap();
 }
 
 #[tokio::test]

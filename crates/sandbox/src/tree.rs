@@ -47,6 +47,10 @@ impl Tree {
         members.iter().any(|member| !member.zombie)
     }
 
+    pub fn pids(mut self) -> Vec<i32> {
+        self.members().iter().map(|member| member.pid).collect()
+    }
+
     /// Blocks until all are dead. One pass is not enough, since a process can fork during it.
     pub fn kill(mut self) {
         let deadline = Instant::now() + KILL_PATIENCE;

@@ -1,25 +1,28 @@
 //! The Bash tool.
 
+mod access;
 mod invocation;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rutter_core::{CallStatus, Output, Recovery, ToolSpec};
-use rutter_sandbox::{Ending, Exit, Printed, Ran, Sandbox, Wait};
+use rutter_core::{CallStatus, Mode, Output, Recovery, ToolSpec};
+use rutter_sandbox::{Ending, Exit, Guest, NotStarted, Order, Policy, Printed, Ran, Sandbox, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::tool::{Call, Context, Dispatched, Done, Reach, Tool, ToolError, parse_arguments, spec_of};
+use self::access::Access;
+use crate::script::missing_for_unconfined;
+use crate::tool::{Call, Context, Dispatched, Done, Needs, Reach, Tool, ToolError, parse_arguments, spec_of};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_TIMEOUT: Duration = Duration::from_hours(1);
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
 const DESCRIPTION: &str = "Run a bash command in the workspace. Each call is a new shell: cd and variables do not \
-    carry over. No terminal, no stdin. Long output is cut in the middle and saved to a file. \
+    carry over. No stdin. Long output is cut in the middle and saved to a file. \
     Commands in one reply run at the same time; chain dependent ones with &&.";
 
 #[derive(Deserialize, JsonSchema)]
@@ -28,8 +31,12 @@ struct Arguments {
     command: String,
     /// Default 120000, at most 3600000
     timeout_ms: Option<u64>,
-    /// For servers and watchers: return at once and keep it running, with no timeout
+    /// Return at once and keep it running as a job, with no timeout
     background: Option<bool>,
+    /// Run it as a job on a terminal, to type into with Job
+    tty: Option<bool>,
+    /// Only if the sandbox is in the way, ask the user for read:PATH, write:PATH or unconfined
+    access: Option<Vec<String>>,
 }
 
 pub fn bash_tool(sandbox: Arc<Sandbox>) -> Arc<dyn Tool> {
@@ -46,8 +53,8 @@ impl Tool for Bash {
         &self.spec
     }
 
-    fn bind(&self, arguments: Value, _: &Context) -> Result<Box<dyn Call>, ToolError> {
-        let Arguments { command, timeout_ms, background } = parse_arguments(arguments)?;
+    fn bind(&self, arguments: Value, context: &Context) -> Result<Box<dyn Call>, ToolError> {
+        let Arguments { command, timeout_ms, background, tty, access } = parse_arguments(arguments)?;
         let refuse = |reason: &str| Err(ToolError::Failed(reason.into()));
         if command.trim().is_empty() {
             return refuse("the command is empty");
@@ -58,18 +65,48 @@ impl Tool for Bash {
         if command.contains('\0') {
             return refuse("the command holds a NUL character; to print one, use printf '\\0'");
         }
-        // Some models fill in every optional number with 0.
-        let timeout = timeout_ms.filter(|&ms| ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
+        let access = Access::parse(&access.unwrap_or_default(), context)?;
+        let tty = tty == Some(true);
         let wait =
-            if background == Some(true) { Wait::Briefly } else { Wait::Exit(timeout.min(MAX_TIMEOUT)) };
-        Ok(Box::new(BashCall { sandbox: self.sandbox.clone(), script: command, wait }))
+            if tty || background == Some(true) { Wait::Briefly } else { Wait::Exit(time_limit(timeout_ms)) };
+        let sandbox = self.sandbox.clone();
+        Ok(Box::new(BashCall { sandbox, script: command, wait, tty, access, unconfined: None, guest: None }))
     }
+}
+
+pub(crate) fn time_limit(timeout_ms: Option<u64>) -> Duration {
+    // Some models fill in every optional number with 0.
+    timeout_ms.filter(|&ms| ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis).min(MAX_TIMEOUT)
 }
 
 struct BashCall {
     sandbox: Arc<Sandbox>,
     script: String,
     wait: Wait,
+    tty: bool,
+    access: Access,
+    /// Set only once the command is known to be granted that.
+    unconfined: Option<Policy>,
+    /// Keeps the guest that `needs` has started.
+    guest: Option<Guest>,
+}
+
+impl BashCall {
+    fn needs_outside(&mut self, why: &str, policy: &Policy) -> Result<Option<Needs>, ToolError> {
+        if policy.mode() == Mode::ReadOnly {
+            return Err(ToolError::Failed(format!(
+                "not run: read-only mode runs nothing unconfined, but {why}"
+            )));
+        }
+        let permissions = missing_for_unconfined(&self.script, &policy.rules().grants);
+        if permissions.is_empty() {
+            self.unconfined = Some(policy.unconfined());
+            return Ok(None);
+        }
+        let terminal =
+            if self.tty { " It gets a terminal, into which the model can type anything." } else { "" };
+        Ok(Some(Needs { permissions, detail: format!("Because {why}.{terminal}\n$ {}", self.script) }))
+    }
 }
 
 #[async_trait]
@@ -78,28 +115,65 @@ impl Call for BashCall {
         Reach::Unknown
     }
 
+    async fn needs(&mut self, context: &Context) -> Result<Option<Needs>, ToolError> {
+        let policy = &context.policy;
+        if !policy.is_confined() {
+            return Ok(None);
+        }
+        if self.access.unconfined {
+            return self.needs_outside("the command asks to leave the sandbox", policy);
+        }
+        let permissions = self.access.missing(policy)?;
+        if !permissions.is_empty() {
+            return Ok(Some(Needs { permissions, detail: format!("$ {}", self.script) }));
+        }
+        match self.sandbox.guest(policy).await {
+            Err(cause @ NotStarted::Confinement(_)) => self.needs_outside(&cause.to_string(), policy),
+            guest => {
+                self.guest = Some(guest.map_err(not_run)?);
+                Ok(None)
+            }
+        }
+    }
+
     async fn prepare(&mut self, _: &Context) -> Result<Recovery, ToolError> {
         Ok(Recovery::Unknown)
     }
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
-        let command = invocation::command(self.script, &context.workspace, &context.env);
+        let policy = self.unconfined.as_ref().unwrap_or(&context.policy);
+        let env = policy.environment(&context.env);
+        let command = invocation::command(self.script.clone(), &context.workspace, env, self.tty);
+        let order = Order { call: &context.call, title: &self.script, command, wait: self.wait };
         let show = |text| context.session.show(&context.call, text);
-        let ran = self.sandbox.run(&context.call, command, self.wait, &context.cancel, &show).await;
-        describe(ran.map_err(|cause| ToolError::Failed(format!("the command did not run: {cause}")))?)
+        let mut ran = self.sandbox.run(policy, order, &context.cancel, &show).await.map_err(not_run)?;
+        if self.unconfined.is_some() && !self.access.unconfined {
+            ran.notes
+                .push("It ran unconfined with the user's approval, since the sandbox cannot start.".into());
+        }
+        describe(ran, policy)
     }
 }
 
-fn describe(Ran { ending, printed, job }: Ran) -> Result<Done, ToolError> {
+fn not_run(cause: NotStarted) -> ToolError {
+    ToolError::Failed(format!("the command did not run: {cause}"))
+}
+
+fn describe(Ran { ending, printed, job, mut notes }: Ran, policy: &Policy) -> Result<Done, ToolError> {
     let mut text = excerpt(&printed);
     let stopped = |survivors| {
         if survivors { "some of its processes could not be killed" } else { "its processes were stopped" }
     };
-    let failure = |cause: String| Err(ToolError::Failed(format!("{cause}. Output so far:\n{text}")));
+    let failure = |cause: String| {
+        Err(ToolError::Failed(format!("{cause}. Output so far:\n{text}{}", bracketed(&notes))))
+    };
     let status = match &ending {
         Ending::Exited(Exit::Code(0)) | Ending::Running => CallStatus::Ok,
         Ending::Exited(exit) => {
-            text += &format!("\n[{exit}]");
+            if notes.is_empty() {
+                notes = access::hints(&text, policy);
+            }
+            notes.insert(0, exit.to_string());
             CallStatus::Unsuccessful
         }
         Ending::TimedOut { after, survivors } => {
@@ -118,14 +192,19 @@ fn describe(Ran { ending, printed, job }: Ran) -> Result<Done, ToolError> {
             );
         }
     };
-    if let Some(pid) = job {
-        let what = if ending == Ending::Running { "Running with pid" } else { "Processes run on in group" };
-        text += &format!("\n[{what} {pid}; to stop: kill -- -{pid}. {}]", whereabouts(&printed));
+    if let Some(job) = job {
+        let lead = if ending == Ending::Running { "" } else { "The shell left processes behind. " };
+        notes.push(format!("{lead}Job {} {}. You will be told when it ends", job.id, job.status()));
     }
+    text += &bracketed(&notes);
     Ok(Output { status, text, images: Vec::new() }.into())
 }
 
-fn excerpt(printed: &Printed) -> String {
+pub(crate) fn bracketed(notes: &[String]) -> String {
+    notes.iter().map(|note| format!("\n[{note}]")).collect()
+}
+
+pub(crate) fn excerpt(printed: &Printed) -> String {
     let head = printed.head.trim_end_matches('\n');
     match &printed.rest {
         Some((left_out, tail)) => {
@@ -146,4 +225,4 @@ fn whereabouts(printed: &Printed) -> String {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

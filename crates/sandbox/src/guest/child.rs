@@ -1,15 +1,15 @@
 //! One command in the guest, from its start until nothing is left of it.
 
-use std::io::{self, PipeReader, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes, BytesMut};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitStatus, test_kill_process_group};
 
 use super::Outbox;
-use super::spawn::{SpawnError, spawn};
+use super::spawn::{SpawnError, spawn, spawn_on_terminal};
 use crate::protocol::{Command, CommandId, Exit, Report, Stream};
 use crate::tree::{Stopping, Tree, with_mark};
 
@@ -20,8 +20,10 @@ pub struct Child {
     id: CommandId,
     pid: Pid,
     life: Life,
-    /// Those not yet at their end.
-    pipes: Vec<(Stream, PipeReader)>,
+    /// Those not yet at their end. A terminal is the only one of its command.
+    pipes: Vec<(Stream, OwnedFd)>,
+    /// What the terminal has not taken yet.
+    keys: BytesMut,
     stop: Option<Stop>,
 }
 
@@ -41,10 +43,32 @@ enum Stop {
 
 impl Child {
     pub fn start(id: CommandId, command: &Command) -> Result<Self, SpawnError> {
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-        let pid = with_mark(id, || spawn(command, stdout_end.as_fd(), stderr_end.as_fd()))?;
-        let pipes = vec![(Stream::Stdout, stdout), (Stream::Stderr, stderr)];
-        Ok(Self { id, pid, life: Life::Running, pipes, stop: None })
+        let (pid, pipes) = if command.terminal {
+            let (pid, terminal) = with_mark(id, || spawn_on_terminal(command))?;
+            (pid, vec![(Stream::Stdout, terminal)])
+        } else {
+            let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+            let pid = with_mark(id, || spawn(command, stdout_end.as_fd(), stderr_end.as_fd()))?;
+            (pid, vec![(Stream::Stdout, stdout.into()), (Stream::Stderr, stderr.into())])
+        };
+        Ok(Self { id, pid, life: Life::Running, pipes, keys: BytesMut::new(), stop: None })
+    }
+
+    pub fn queue_keys(&mut self, keys: &str) {
+        self.keys.extend_from_slice(keys.as_bytes());
+    }
+
+    /// The terminal, while keys wait for it.
+    pub fn keyboard(&self) -> Option<BorrowedFd<'_>> {
+        self.pipes.first().filter(|_| !self.keys.is_empty()).map(|(_, terminal)| terminal.as_fd())
+    }
+
+    pub fn press_keys(&mut self) {
+        match self.keyboard().map(|terminal| rustix::io::write(terminal, &self.keys)) {
+            Some(Ok(count)) => self.keys.advance(count),
+            Some(Err(Errno::AGAIN | Errno::INTR)) => {}
+            _ => self.keys.clear(),
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -73,8 +97,13 @@ impl Child {
 
     /// Reads once from a pipe that is known to be readable, and returns the count.
     pub fn relay(&mut self, stream: Stream, buffer: &mut [u8], outbox: &mut Outbox) -> io::Result<usize> {
-        let Some((_, pipe)) = self.pipes.iter_mut().find(|(open, _)| *open == stream) else { return Ok(0) };
-        let count = pipe.read(buffer)?;
+        let Some((_, pipe)) = self.pipes.iter().find(|(open, _)| *open == stream) else { return Ok(0) };
+        let count = match rustix::io::read(pipe, &mut *buffer) {
+            Err(Errno::AGAIN) => return Ok(0),
+            // This is how a terminal ends on Linux.
+            Err(Errno::IO) => 0,
+            count => count?,
+        };
         if count == 0 {
             self.pipes.retain(|(open, _)| *open != stream);
         } else {
@@ -85,8 +114,8 @@ impl Child {
 
     /// Relays what the pipes hold now. To read until they are empty would never end under a flood.
     fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> io::Result<()> {
-        let held = |(stream, pipe)| Ok((stream, rustix::io::ioctl_fionread(pipe)? as usize));
-        for (stream, mut left) in self.pipes().map(held).collect::<io::Result<Vec<_>>>()? {
+        let held = |(stream, pipe)| (stream, rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize);
+        for (stream, mut left) in self.pipes().map(held).collect::<Vec<_>>() {
             while left > 0 {
                 left = left.saturating_sub(self.relay(stream, buffer, outbox)?.max(1));
             }
@@ -107,9 +136,16 @@ impl Child {
         outbox.push(self.id, Report::Exited(exit))
     }
 
+    pub fn tree(&self) -> Tree {
+        Tree {
+            sessions: self.session().into_iter().collect(),
+            marks: Some(self.id..=self.id),
+            children_of: None,
+        }
+    }
+
     pub fn stop(&mut self) {
-        let sessions = self.session().into_iter().collect();
-        let tree = Tree { sessions, marks: Some(self.id..=self.id), children_of: None };
+        let tree = self.tree();
         self.stop.get_or_insert_with(|| Stop::Underway(Stopping::begin(tree)));
     }
 

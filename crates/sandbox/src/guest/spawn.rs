@@ -2,13 +2,16 @@
 
 use std::ffi::{CString, NulError, c_char, c_int, c_short};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::{env, fs, io, iter, ptr};
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, Mode, OFlags, access};
 use rustix::process::Pid;
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::protocol::Command;
 
@@ -18,6 +21,7 @@ const NEW_SESSION: c_short = libc::POSIX_SPAWN_SETSID as c_short;
 const NEW_SESSION: c_short = 0x400;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const TERMINAL_SIZE: Winsize = Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpawnError {
@@ -48,12 +52,41 @@ pub fn spawn(command: &Command, stdout: BorrowedFd, stderr: BorrowedFd) -> Resul
     let variables = command.env.0.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
     let variables: Vec<_> = variables.collect::<Result<_, _>>()?;
 
-    // The guest has one thread, so it can lend its own directory. Staying would keep a mount busy.
+    // Nothing else in the guest uses its directory, so it can lend it. Staying would keep a mount busy.
     env::set_current_dir(&command.directory)
         .map_err(|error| SpawnError::Directory(command.directory.clone().into(), error))?;
     let pid = posix_spawn(&program, &arguments, &variables, stdout, stderr);
     let _ = env::set_current_dir("/");
     Ok(pid?)
+}
+
+/// Also returns the terminal's outer end, which never blocks. Taking a terminal portably needs a `fork`.
+pub fn spawn_on_terminal(command: &Command) -> Result<(Pid, OwnedFd), SpawnError> {
+    let (outer, inner) = open_terminal()?;
+    let mut process = std::process::Command::new(find(command)?);
+    process.arg0(&command.program).args(&command.arguments).current_dir(&command.directory);
+    process.env_clear().envs(&command.env.0);
+    process.stdin(inner.try_clone()?).stdout(inner.try_clone()?).stderr(inner);
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe {
+        process.pre_exec(|| {
+            rustix::process::setsid()?;
+            Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+        });
+    }
+    Ok((Pid::from_child(&process.spawn()?), outer))
+}
+
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let outer = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
+    rustix::io::fcntl_setfd(&outer, rustix::io::FdFlags::CLOEXEC)?;
+    grantpt(&outer)?;
+    unlockpt(&outer)?;
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let inner = rustix::fs::open(ptsname(&outer, Vec::new())?, flags, Mode::empty())?;
+    tcsetwinsize(&inner, TERMINAL_SIZE)?;
+    rustix::io::ioctl_fionbio(&outer, true)?;
+    Ok((outer, inner))
 }
 
 /// Relative entries are passed over: they would let a workspace supply the program.

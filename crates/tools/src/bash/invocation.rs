@@ -37,8 +37,7 @@ const UNATTENDED: &[(&str, &str)] = &[
 const REMOVED: &[&str] =
     &["CLICOLOR_FORCE", "FORCE_COLOR", "COLORTERM", "GPG_TTY", "GIT_SEQUENCE_EDITOR", "SUDO_ASKPASS"];
 
-pub fn command(script: String, workspace: &Path, env: &Env) -> Command {
-    let mut env = env.clone();
+pub fn command(script: String, workspace: &Path, mut env: Env, terminal: bool) -> Command {
     env.0.retain(|name, _| !REMOVED.contains(&name.as_str()));
     env.0.extend(UNATTENDED.iter().map(|&(name, value)| (name.into(), value.into())));
 
@@ -48,7 +47,7 @@ pub fn command(script: String, workspace: &Path, env: &Env) -> Command {
         if finds_itself || script.len() > MAX_PIECE_BYTES { stow(&script, &mut env) } else { script };
     // Without `--norc`, some builds of bash read ~/.bashrc when the client came in over SSH.
     let arguments = vec!["--norc".into(), "-c".into(), "--".into(), script];
-    Command { program: "bash".into(), arguments, directory: workspace.into(), env }
+    Command { program: "bash".into(), arguments, directory: workspace.into(), env, terminal }
 }
 
 /// Moves the script into variables, and returns one that unsets them and runs it.

@@ -1,7 +1,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rutter_sandbox::{GUEST_ARG, Launcher, await_vacant, guest_main};
+use rutter_core::Permission;
+use rutter_sandbox::{GUEST_ARG, Launcher, Places, Rules, await_vacant, guest_main};
 use serde_json::json;
 
 use super::*;
@@ -17,19 +18,27 @@ fn guest() {
     }
 }
 
-struct Shell {
-    bench: Bench,
+pub struct Shell {
+    pub bench: Bench,
+    pub sandbox: Arc<Sandbox>,
     tool: Arc<dyn Tool>,
     dir: PathBuf,
 }
 
 impl Shell {
-    fn new() -> Self {
-        let bench = Bench::new();
+    pub fn new() -> Self {
+        Self::in_mode(Mode::Full, std::env::current_exe().unwrap())
+    }
+
+    fn in_mode(mode: Mode, guest: PathBuf) -> Self {
+        let mut bench = Bench::new();
         let dir = bench.context.workspace.with_file_name("session");
         let as_guest = ["--ignored", "--exact", "bash::tests::guest", GUEST_ARG];
-        let launcher = Launcher::new(std::env::current_exe().unwrap(), as_guest);
-        Self { bench, tool: bash_tool(Arc::new(Sandbox::new(launcher, dir.clone()))), dir }
+        let workspace = bench.context.workspace.to_path_buf();
+        let places = Places { workspace, state_root: dir.clone(), session: dir.clone() };
+        bench.context.policy = Arc::new(Policy::new(mode, places, &bench.context.env, Rules::default()));
+        let sandbox = Arc::new(Sandbox::new(Launcher::new(guest, as_guest), dir.clone()));
+        Self { bench, tool: bash_tool(sandbox.clone()), sandbox, dir }
     }
 
     /// The same session, for a call with an id and a cancel of its own.
@@ -37,15 +46,20 @@ impl Shell {
         let mut bench = Bench::new();
         bench.context.call = rutter_core::CallId::nth(2);
         bench.context.workspace = self.bench.context.workspace.clone();
-        Self { bench, tool: self.tool.clone(), dir: self.dir.clone() }
+        bench.context.policy = self.bench.context.policy.clone();
+        Self { bench, sandbox: self.sandbox.clone(), tool: self.tool.clone(), dir: self.dir.clone() }
     }
 
-    async fn call(&self, arguments: Value) -> Output {
+    pub async fn call(&self, arguments: Value) -> Output {
         self.bench.call(&*self.tool, arguments).await
     }
 
     async fn run(&self, command: &str) -> Output {
         self.call(json!({ "command": command })).await
+    }
+
+    async fn needs(&self, arguments: Value) -> Result<Option<Needs>, ToolError> {
+        self.tool.bind(arguments, &self.bench.context)?.needs(&self.bench.context).await
     }
 
     async fn await_file(&self, name: &str) {
@@ -89,6 +103,8 @@ async fn bad_arguments_are_refused_before_dispatch() {
         (json!({ "command": "true", "timeout": 5 }), "timeout"),
         (json!({ "command": "true", "timeout_ms": -1 }), "timeout_ms"),
         (json!({ "command": " " }), "empty"),
+        (json!({ "command": "true", "access": ["network"] }), "write:PATH"),
+        (json!({ "command": "true", "access": ["write:"] }), "path"),
         (json!({ "command": "a\0b" }), "NUL"),
         (json!({ "command": "x".repeat(MAX_COMMAND_BYTES + 1) }), "1 MiB"),
     ] {
@@ -96,7 +112,7 @@ async fn bad_arguments_are_refused_before_dispatch() {
         assert!(output.status == CallStatus::Error && output.text.contains(cause), "{output:?}");
     }
     assert!(shell.bench.session.dispatches.lock().is_empty());
-    assert!(serde_json::to_string(shell.tool.spec()).unwrap().len() < 900);
+    assert!(serde_json::to_string(shell.tool.spec()).unwrap().len() < 1100);
 }
 
 #[tokio::test]
@@ -147,22 +163,35 @@ async fn a_survivor_that_holds_the_pipe_becomes_a_job() {
     let command = "(until [ -e go ]; do sleep 0.01; done; echo late) & seq 3000";
     let output = shell.run(command).await;
     let own: String = (1..=3000).map(|number| format!("{number}\n")).collect();
-    assert!(output.text.starts_with(&format!("{own}[Processes run on")), "{output:?}");
-    assert!(output.status == CallStatus::Ok && output.text.contains("c1.log"));
+    assert!(
+        output.text.starts_with(&format!("{own}[The shell left processes behind. Job c1 is running")),
+        "{output:?}"
+    );
+    assert_eq!(output.status, CallStatus::Ok);
     shell.bench.put("go", "");
-    until(|| shell.spooled() == format!("{own}late\n[the job has ended]\n")).await;
+    until(|| shell.spooled() == format!("{own}late\n")).await;
+    assert!(shell.sandbox.next_ended_job().await.unwrap().ends_with("are gone.\nIts last output:\nlate"));
 }
 
 #[tokio::test]
-async fn a_background_job_is_stopped_the_way_its_result_says() {
-    let shell = Shell::new();
-    let output =
-        shell.call(json!({ "command": "echo up; sleep 600", "background": true, "timeout_ms": 1 })).await;
-    assert!(output.status == CallStatus::Ok && output.text.contains("Running with pid"), "{output:?}");
-    until(|| shell.spooled() == "up\n").await;
-    let (stop, _) = output.text.split_once("to stop: ").unwrap().1.split_once('.').unwrap();
-    assert_eq!(shell.sibling().run(stop).await.status, CallStatus::Ok);
-    until(|| shell.spooled() == "up\n[the job has ended: killed by SIGTERM]\n").await;
+async fn access_is_asked_for_by_real_path_and_by_command() {
+    let shell = Shell::in_mode(Mode::Workspace, "/no/such/guest".into());
+    std::os::unix::fs::symlink("/usr", shell.bench.path("door")).unwrap();
+    let needs = shell.needs(json!({ "command": "true", "access": ["write:door/new", "write:own"] })).await;
+    assert_eq!(needs.unwrap().unwrap().permissions, [Permission::Write("/usr/new".into())]);
+
+    let push = json!({ "command": "git push", "access": ["unconfined"] });
+    let needs = shell.needs(push.clone()).await.unwrap().unwrap();
+    assert_eq!(needs.permissions, [Permission::Command(vec!["git".into(), "push".into()])]);
+    let refusal = Shell::in_mode(Mode::ReadOnly, "/no/such/guest".into()).needs(push).await.unwrap_err();
+    assert!(refusal.to_string().contains("read-only"));
+}
+
+#[tokio::test]
+async fn without_a_sandbox_a_command_needs_a_grant_to_run_unconfined() {
+    let shell = Shell::in_mode(Mode::Workspace, "/no/such/guest".into());
+    let needs = shell.needs(json!({ "command": "make test" })).await.unwrap().unwrap();
+    assert!(!needs.permissions.is_empty() && needs.detail.contains("rutter doctor"), "{needs:?}");
 }
 
 #[tokio::test]

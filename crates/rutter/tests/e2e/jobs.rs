@@ -1,0 +1,70 @@
+//! Jobs, terminals and tunnels in a real sandbox.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use rutter_testkit::{Call, Gate, steps};
+use serde_json::{Value, json};
+
+use crate::world::{World, assert_holds, bash, until};
+
+fn start(command: &str, kind: &str) -> Call {
+    Call::new("Bash", json!({"command": command, kind: true}))
+}
+
+fn job(arguments: Value) -> Call {
+    Call::new("Job", arguments)
+}
+
+#[test]
+#[ignore = "needs namespaces and python3; run by scripts/check-sandbox"]
+fn a_terminal_works_in_the_sandbox() {
+    let world = World::new();
+    let input = |text| job(json!({"action": "input", "id": "c1", "text": text}));
+    let wait = job(json!({"action": "wait", "id": "c1"}));
+    let typed = "print(open('/dev/tty').isatty(), 6 * 7)\n";
+    world.turn(&[], steps![start("python3 -q", "tty"), input(typed), input("exit(5)\n"), wait, "ok"]);
+    assert_holds(&world.last_request().results().join("\n"), &["True 42", "exit code 5"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs namespaces and python3; run by scripts/check-sandbox"]
+fn a_server_opens_on_the_users_loopback_for_as_long_as_it_runs() {
+    let world = World::new();
+    world.write("big", vec![b'x'; 20_000_000]);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let serve = format!("exec python3 -m http.server --bind 127.0.0.1 {port}");
+    let up = bash(&format!("until (: </dev/tcp/127.0.0.1/{port}) 2>/dev/null; do sleep 0.05; done; sleep 2"));
+    let (fetched, list) = (Gate::default(), job(json!({"action": "list"})));
+    let stop = job(json!({"action": "stop", "id": "c1"}));
+    let (client, _) =
+        world.begin(&[], steps![start(&serve, "background"), up, list, fetched.before(stop), "ok"]);
+    world.await_requests(4);
+
+    let listed = world.last_request().results()[2].to_owned();
+    let address = listed.split_once("http://").unwrap().1;
+    assert!(address.starts_with("127.0.0.1:") && !address.ends_with(&format!(":{port}")), "{listed}");
+    let [mut stalled, mut stream] = [(); 2].map(|()| TcpStream::connect(address).unwrap());
+    for stream in [&mut stalled, &mut stream] {
+        stream.write_all(b"GET /big HTTP/1.0\r\n\r\n").unwrap();
+    }
+    assert!(stream.read_to_end(&mut Vec::new()).unwrap() > 20_000_000);
+    fetched.open();
+    client.wait().exits(0);
+    until("the port to close", || TcpListener::bind(address).is_ok());
+}
+
+#[test]
+#[ignore = "needs namespaces and curl; run by scripts/check-sandbox"]
+fn a_denial_says_how_to_ask() {
+    let world = World::new();
+    let outside = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = outside.local_addr().unwrap();
+    let curl = bash(&format!("curl -sf --noproxy '' http://{address}/"));
+    world.turn(&[], steps![bash("echo x > ~/outside"), curl, "ok"]);
+    let request = world.last_request();
+    assert_holds(request.results()[0], &["access", "write:PATH"]);
+    assert_holds(request.results()[1], &[&address.to_string()]);
+}
