@@ -8,9 +8,10 @@ use rutter_models::{Endpoint, Secret, Tuning};
 
 use crate::fields::Source;
 use crate::presets::PRESETS;
+use crate::sandbox::Settings;
 use crate::{ConfigError, Provider, files, parse};
 
-const FILE: &str = "config.toml";
+pub(crate) const FILE: &str = "config.toml";
 const UNATTENDED_TOKEN_BUDGET: u64 = 5_000_000;
 const MAX_MODEL_BYTES: usize = 1024;
 
@@ -22,6 +23,7 @@ pub struct Config {
     pub(crate) model: Option<String>,
     pub(crate) effort: Option<Effort>,
     pub(crate) providers: Vec<Provider>,
+    pub(crate) sandbox: Settings,
 }
 
 /// All that a turn needs to reach its model.
@@ -48,6 +50,7 @@ impl Config {
             model: None,
             effort: None,
             providers: PRESETS.iter().map(Provider::from).collect(),
+            sandbox: Settings::default(),
         };
         parse::apply(Source { path: &config.path(), text }, &mut config)?;
         Ok(config)

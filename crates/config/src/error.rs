@@ -12,6 +12,8 @@ pub enum ConfigError {
     Write { path: PathBuf, cause: io::Error },
     #[error("{}, line {line}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
+    #[error("a sandbox rule starts with `~`, but HOME is not set to an absolute path; set it")]
+    NoHome,
     #[error("no model is set up; run `rutter setup`, or set a key such as ANTHROPIC_API_KEY")]
     NoModel,
     #[error("`{0}` is not a model; write provider/model, as `rutter models` lists them")]

@@ -11,6 +11,8 @@ use toml_edit::{Document, Item, Value};
 
 use crate::ConfigError;
 
+const MAX_ENTRIES: usize = 4096;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
     pub path: &'a Path,
@@ -91,6 +93,23 @@ impl<'a> Field<'a> {
     pub fn text(&self) -> Result<&'a str, ConfigError> {
         let text = self.item.as_str().ok_or_else(|| self.bad("expected text in quotes"))?;
         self.intact(text).map(str::trim)
+    }
+
+    /// A list of texts. An error has the line of the entry.
+    pub fn list<T>(&self, parse: impl Fn(&str) -> Result<T, &'static str>) -> Result<Vec<T>, ConfigError> {
+        const EXPECTED: &str = r#"expected a list of texts, such as ["one", "two"]"#;
+        let values = self.item.as_array().ok_or_else(|| self.bad(EXPECTED))?;
+        if values.len() > MAX_ENTRIES {
+            return Err(self.bad(format_args!("there can be at most {MAX_ENTRIES} entries")));
+        }
+        let entries = values.iter().zip(1..).map(|(value, number)| {
+            let text = self.intact(value.as_str().ok_or_else(|| self.bad(EXPECTED))?)?;
+            parse(text.trim()).map_err(|problem| {
+                let at = value.span().map_or(self.at, |span| span.start);
+                self.source.error(at, format!("`{}`, entry {number}: {problem}", self.path))
+            })
+        });
+        entries.collect()
     }
 
     fn intact<'t>(&self, text: &'t str) -> Result<&'t str, ConfigError> {

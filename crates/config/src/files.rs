@@ -2,32 +2,38 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
 
 use crate::ConfigError;
 
-const MAX_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_BYTES: u64 = 1 << 20;
 const MAX_LINKS: usize = 40;
 
-/// A file that does not exist is empty. Bytes that are not text become U+FFFD.
+/// Without `NONBLOCK`, opening a pipe would wait for a writer.
+pub(crate) const READING: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+
+/// A file that does not exist is empty.
 pub(crate) fn read(path: &Path) -> Result<String, ConfigError> {
-    match read_bytes(path) {
-        Ok(bytes) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+    match rustix::fs::open(path, READING, Mode::empty()).map_err(io::Error::from).and_then(text_of) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(String::new()),
-        Err(cause) => Err(ConfigError::Read { path: path.into(), cause }),
+        read => read.map_err(|cause| ConfigError::Read { path: path.into(), cause }),
     }
 }
 
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would wait for a writer.
-    if !fs::metadata(path)?.is_file() {
+/// Bytes that are not text become U+FFFD.
+pub(crate) fn text_of(file: OwnedFd) -> io::Result<String> {
+    let file = File::from(file);
+    if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+    if file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
-    Ok(bytes)
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// Replaces the file that `path` leads to, all at once. Without `permissions` it is owner-only.

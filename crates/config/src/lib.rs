@@ -8,7 +8,9 @@ mod keys;
 mod parse;
 mod presets;
 pub mod probe;
+mod project;
 mod provider;
+mod sandbox;
 mod save;
 #[cfg(test)]
 mod tests;
@@ -16,5 +18,6 @@ mod tests;
 pub use config::{Choice, Config, is_model_name};
 pub use error::ConfigError;
 pub use keys::{Key, KeySource, Vault};
+pub use project::{PROJECT_CONFIG, ProjectFile};
 pub use provider::{BaseUrl, Provider, ProviderName};
-pub use save::Draft;
+pub use save::{Draft, remember};

@@ -23,7 +23,12 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             "effort" => config.effort = Some(field.keyword()?),
             "unattended_token_budget" => config.unattended_token_budget = field.count(MAX_BUDGET)?,
             "providers" => providers(&field, &mut config.providers)?,
-            _ => return Err(field.unknown("model, effort, unattended_token_budget, providers")),
+            "sandbox" => {
+                if let Some(unknown) = config.sandbox.read(&field)?.into_iter().next() {
+                    return Err(unknown);
+                }
+            }
+            _ => return Err(field.unknown("model, effort, unattended_token_budget, providers, sandbox")),
         }
     }
     // Last, because it refers to the providers.

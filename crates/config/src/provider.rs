@@ -116,6 +116,10 @@ impl BaseUrl {
             None => false,
         })
     }
+
+    pub(crate) fn loopback_port(&self) -> Option<u16> {
+        Url::parse(&self.0).ok().filter(|_| self.is_loopback())?.port_or_known_default()
+    }
 }
 
 impl FromStr for BaseUrl {

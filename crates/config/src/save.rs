@@ -1,14 +1,18 @@
-//! Writing the outcome of set-up into `config.toml`, around what the user wrote there.
+//! Writing the outcome of set-up, and lasting grants, into `config.toml`, around what the user wrote there.
 
 use std::fs::{self, File};
 use std::io;
+use std::path::Path;
 
+use rutter_core::Permission;
+use rutter_core::text::one_line;
 use rutter_models::ListedModel;
-use toml_edit::{DocumentMut, InlineTable, Item, Table, Value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, RawString, Table, TableLike, Value};
 
+use crate::config::FILE;
 use crate::fields::Source;
 use crate::parse::MAX_TOKENS;
-use crate::{Choice, Config, ConfigError, Key, KeySource, Provider, Vault, files};
+use crate::{Choice, Config, ConfigError, Key, KeySource, Provider, Vault, files, sandbox};
 
 /// What set-up has gathered, and has not saved yet.
 #[derive(Clone, Debug)]
@@ -42,32 +46,14 @@ impl Config {
     /// Makes `draft` the model of new sessions. A key that was entered goes to `vault` if that works,
     /// else to the file; the result says which. The State Root must exist. This blocks.
     pub fn save(&self, draft: &Draft, vault: Vault) -> Result<Option<Vault>, ConfigError> {
-        let path = self.path();
-        let failed = |cause| ConfigError::Write { path: path.clone(), cause };
-        let lock = File::create(self.root.join("config.lock")).map_err(failed)?;
-        lock.lock().map_err(failed)?;
-
-        // Read again, because the user may have edited the file during the dialogue.
-        let old = files::read(&path)?;
-        let permissions = fs::metadata(&path).ok().map(|metadata| metadata.permissions());
-        if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
-            return Err(failed(io::Error::other("it is read-only")));
-        }
-        if old.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(failed(io::Error::other("a comment would be lost; save the file as UTF-8 first")));
-        }
-        let mut document = Source { path: &path, text: &old }.document()?.into_mut();
-        Self::from_text(&self.root, &old)?.edit(&mut document, draft);
-        let mut new = document.to_string();
-        if old.contains("\r\n") {
-            new = new.replace("\r\n", "\n").replace('\n', "\r\n");
-        }
-        Self::from_text(&self.root, &new)?;
+        let mut revision = Revision::begin(&self.root)?;
+        revision.old.edit(&mut revision.document, draft);
+        let text = revision.text()?;
 
         // The key goes first, so that the file never names a model whose key is missing.
         let entered = draft.key.as_ref().filter(|key| key.source == KeySource::Entered);
         let vault = entered.map(|key| self.store_key(&draft.provider, &key.secret, vault)).transpose()?;
-        files::replace(&path, &new, permissions)?;
+        revision.save(&text)?;
         Ok(vault)
     }
 
@@ -91,9 +77,96 @@ impl Config {
     }
 }
 
-/// Sets a key of a valid document, and keeps the comments around its old value.
-fn set(document: &mut DocumentMut, tables: &[&str], key: &str, mut value: Value) {
-    let parent = tables.iter().try_fold(document.as_item_mut(), |parent, name| {
+/// Adds to `[sandbox]` the grants that it does not give yet. A script is left out. This blocks.
+pub fn remember(state_root: &Path, grants: &[Permission]) -> Result<(), ConfigError> {
+    let mut revision = Revision::begin(state_root)?;
+    let known = revision.old.sandbox.grants.len();
+    for grant in grants {
+        if matches!(grant, Permission::Script(_)) || grant.is_among(&revision.old.sandbox.grants) {
+            continue;
+        }
+        let (key, entry) = sandbox::entry_for(grant).ok_or_else(|| {
+            unsaved(state_root, format!("no rule can say \"{}\"", one_line(&grant.to_string(), 200)))
+        })?;
+        let list = table(&mut revision.document, &["sandbox"])
+            .and_then(|table| table.entry(key).or_insert(Array::new().into()).as_array_mut());
+        if let Some(list) = list {
+            append(list, entry.into());
+        }
+        revision.old.sandbox.grants.push(grant.clone());
+    }
+    if revision.old.sandbox.grants.len() > known { revision.save(&revision.text()?) } else { Ok(()) }
+}
+
+/// The file as it is now, locked against other writers until it is saved.
+struct Revision {
+    old: Config,
+    document: DocumentMut,
+    crlf: bool,
+    permissions: Option<fs::Permissions>,
+    _lock: File,
+}
+
+impl Revision {
+    fn begin(root: &Path) -> Result<Self, ConfigError> {
+        let lock = File::create(root.join("config.lock")).and_then(|file| file.lock().map(|()| file));
+        let _lock = lock.map_err(|cause| unsaved(root, cause))?;
+        let path = root.join(FILE);
+        let text = files::read(&path)?;
+        let permissions = fs::metadata(&path).ok().map(|metadata| metadata.permissions());
+        if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
+            return Err(unsaved(root, "it is read-only"));
+        }
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(unsaved(root, "a comment would be lost; save the file as UTF-8 first"));
+        }
+        let document = Source { path: &path, text: &text }.document()?.into_mut();
+        let old = Config::from_text(root, &text)?;
+        Ok(Self { old, document, crlf: text.contains("\r\n"), permissions, _lock })
+    }
+
+    /// The edited file, if it would load.
+    fn text(&self) -> Result<String, ConfigError> {
+        let mut text = self.document.to_string();
+        if self.crlf {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
+        }
+        if text.len() as u64 > files::MAX_BYTES {
+            return Err(unsaved(&self.old.root, "it would be larger than 1 MiB"));
+        }
+        Config::from_text(&self.old.root, &text).map(|_| text)
+    }
+
+    fn save(&self, text: &str) -> Result<(), ConfigError> {
+        files::replace(&self.old.path(), text, self.permissions.clone())
+    }
+}
+
+fn unsaved(root: &Path, cause: impl ToString) -> ConfigError {
+    ConfigError::Write { path: root.join(FILE), cause: io::Error::other(cause.to_string()) }
+}
+
+/// A list with one entry a line stays so, and a comment stays beside its entry.
+fn append(list: &mut Array, entry: Value) {
+    let text = |raw: Option<&RawString>| raw.and_then(RawString::as_str).unwrap_or_default().to_owned();
+    let last = list.iter().last().map(|last| last.decor().clone()).unwrap_or_default();
+    let before = text(last.prefix());
+    let after = if list.trailing_comma() { text(Some(list.trailing())) } else { text(last.suffix()) };
+    let (Some((_, indent)), Some((comments, closing))) = (before.rsplit_once('\n'), after.rsplit_once('\n'))
+    else {
+        return list.push(entry);
+    };
+    if !list.trailing_comma() {
+        list.iter_mut().last().into_iter().for_each(|last| last.decor_mut().set_suffix(""));
+    }
+    list.push_formatted(entry.decorated(format!("{comments}\n{indent}"), ""));
+    list.set_trailing_comma(true);
+    list.set_trailing(format!("\n{closing}"));
+}
+
+/// Finds or adds a table of a valid document.
+fn table<'d>(document: &'d mut DocumentMut, names: &[&str]) -> Option<&'d mut dyn TableLike> {
+    let item = names.iter().try_fold(document.as_item_mut(), |parent, name| {
         let empty = if parent.is_inline_table() {
             Item::from(InlineTable::new())
         } else {
@@ -103,7 +176,12 @@ fn set(document: &mut DocumentMut, tables: &[&str], key: &str, mut value: Value)
         };
         Some(parent.as_table_like_mut()?.entry(name).or_insert(empty))
     });
-    let Some(table) = parent.and_then(Item::as_table_like_mut) else { return };
+    item?.as_table_like_mut()
+}
+
+/// Sets a key, and keeps the comments around its old value.
+fn set(document: &mut DocumentMut, tables: &[&str], key: &str, mut value: Value) {
+    let Some(table) = table(document, tables) else { return };
     if let Some(old) = table.get_mut(key).and_then(Item::as_value_mut) {
         *value.decor_mut() = old.decor().clone();
         *old = value;
