@@ -130,7 +130,7 @@ impl Host {
             match superseded.run_until_cancelled(slot.sandbox.next_ended_job()).await {
                 Some(Some(text)) => self.wake(&slot, text).await,
                 Some(None) if !was_over => {
-                    drop(run_over.run_until_cancelled(slot.sandbox.job_started()).await)
+                    run_over.run_until_cancelled(slot.sandbox.job_started()).await;
                 }
                 _ => return,
             }

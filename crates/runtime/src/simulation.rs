@@ -49,6 +49,7 @@ async fn simulate(seed: u64, faults: BTreeMap<u64, Fault>, flaw: Option<Flaw>) -
 async fn explore(first_seed: u64, count: u64, flaw: Option<Flaw>) -> Result<BTreeMap<String, u64>, String> {
     let (mut tried, mut met) = (0, BTreeMap::new());
     for seed in first_seed.. {
+        // The last position lies past every operation, so the run with no fault is judged too.
         let operations = simulate(seed, BTreeMap::new(), flaw).await.state().operations;
         let mut rng = fastrand::Rng::with_seed(seed);
         for (at, fault) in (0..=operations).flat_map(|at| Fault::ALL.map(|fault| (at, fault))) {
@@ -98,7 +99,7 @@ async fn the_checker_catches_deliberate_flaws() {
     for (flaw, expected) in [
         (Flaw::ActsBeforeT1, "with no T1 on disk"),
         (Flaw::CommandsClaimToBeRepeatable, "happened twice"),
-        (Flaw::TakesNoLease, "lost a change"),
+        (Flaw::TakesNoLease, "overtook"),
     ] {
         let violation = explore(0, DEFAULT_SCHEDULES, Some(flaw)).await.unwrap_err();
         assert!(violation.contains(expected), "{flaw:?}: {violation}");

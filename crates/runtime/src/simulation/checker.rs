@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rutter_core::{CallStatus, Event, Fact, Outcome, SessionId};
+use rutter_core::{CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId};
 use rutter_store::{Filter, Log};
 use serde_json::Value;
 
+use super::model::closes_job;
 use super::tools::file_of;
 use super::world::{Act, Job, World};
 use crate::{Replay, Update, rebuild_request, verify};
@@ -14,6 +15,10 @@ use crate::{Replay, Update, rebuild_request, verify};
 pub const CASES: &[&str] = &[
     "parked",
     "resumed",
+    "shut down",
+    "waited",
+    "denied",
+    "The user answers",
     "cancelled",
     "retried",
     "fenced",
@@ -60,16 +65,68 @@ pub async fn check(world: &World) {
         nothing_acknowledged_is_lost(world, id, &events);
         let counted = replay.session.state.get("counted").map_or(&Value::Null, |state| &state.value);
         results_are_true(world, id, &events, |job| match world.jobs[job] {
-            "Look" => true,
+            "Look" | "Search" | "Ask" => true,
             "Count" => counted[job.to_string()] == true,
             _ => times.contains_key(&job),
         });
-        let request = world.state().requests.remove(id);
-        if let Some((number, body)) = request {
-            world.require(
-                rebuild_request(&world.disk, id, number).await == Ok(Ok(body)),
-                "a request is rebuilt wrong",
-            );
+        calls_keep_their_order(world, &events);
+        requests_grow_and_can_be_rebuilt(world, id).await;
+    }
+}
+
+async fn requests_grow_and_can_be_rebuilt(world: &World, id: &SessionId) {
+    let requests = world.state().requests.remove(id).unwrap_or_default();
+    for (earlier, later) in requests.values().zip(requests.values().skip(1)) {
+        world.require(
+            later.starts_with(&earlier[..earlier.len() - "]}".len()]),
+            "a request rewrote the one before",
+        );
+    }
+    // One of them, as each costs a replay.
+    let chosen = world.roll(requests.len().max(1) as u64) as usize;
+    if let Some((number, body)) = requests.into_iter().nth(chosen) {
+        world.require(
+            rebuild_request(&world.disk, id, number).await == Ok(Ok(body)),
+            "a request is rebuilt wrong",
+        );
+    }
+}
+
+fn job_of(arguments: &str) -> Job {
+    serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().unwrap() as Job
+}
+
+fn calls_keep_their_order(world: &World, events: &[Event]) {
+    let waits_for = |later: Job, earlier: Job| match (world.jobs[later], world.jobs[earlier]) {
+        ("Look" | "Change", "Change") | ("Change", "Look") => file_of(later) == file_of(earlier),
+        ("Search" | "Command" | "Guarded", "Change") | ("Change", "Search") => true,
+        _ => false,
+    };
+    let (mut open, mut granted) = (Vec::<(&CallId, Job)>::new(), BTreeSet::new());
+    let mut asked = BTreeMap::new();
+    for event in events {
+        match &event.fact {
+            Fact::FunctionCall { call, arguments, .. } => open.push((call, job_of(arguments))),
+            Fact::FunctionResponse { call, .. } => open.retain(|(other, _)| *other != call),
+            Fact::ApprovalRequested(approval) => {
+                asked.extend(
+                    open.iter()
+                        .find(|(call, _)| Some(*call) == approval.call.as_ref())
+                        .map(|(_, job)| (event.seq, *job)),
+                );
+            }
+            Fact::ApprovalAnswered { approval, grant } if *grant != Grant::Deny => {
+                granted.extend([asked[approval]])
+            }
+            Fact::ToolDispatch { call, .. } => {
+                let place = open.iter().position(|(other, _)| *other == call).unwrap();
+                let job = open[place].1;
+                let overtakes = open[..place].iter().any(|(_, earlier)| waits_for(job, *earlier));
+                world.require(!overtakes, format_args!("call {call} overtook one that it depends on"));
+                world
+                    .require(world.jobs[job] != "Guarded" || granted.contains(&job), "a call ran unapproved");
+            }
+            _ => {}
         }
     }
 }
@@ -94,14 +151,11 @@ fn nothing_acknowledged_is_lost(world: &World, id: &SessionId, events: &[Event])
 
 fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: impl Fn(Job) -> bool) {
     let (mut jobs, mut settled, mut met) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
-    let mut cancelling = false;
+    let (mut cancelling, mut excused) = (false, 0);
     for event in events {
         match &event.fact {
             Fact::FunctionCall { call, arguments, .. } => {
-                jobs.insert(
-                    call,
-                    serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().unwrap() as Job,
-                );
+                jobs.insert(call, job_of(arguments));
             }
             Fact::ToolDispatch { .. } => world.require(!cancelling, "a call started after a cancel"),
             Fact::FunctionResponse { call, output, .. } => {
@@ -110,14 +164,27 @@ fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: i
                     !claimed || happened(job),
                     format_args!("job {job} is said to be done, and is not"),
                 );
-                settled.extend((claimed || output.text.contains("outcome unknown")).then_some(job));
+                let acted =
+                    world.state().ledger.iter().any(|(session, other, _)| (session, other) == (id, call));
+                let admitted = claimed || output.text.contains("outcome unknown");
+                world.require(
+                    admitted || !acted,
+                    format_args!("job {job} happened twice, or will: it is said not to be done"),
+                );
+                settled.extend(closes_job(&output.text).then_some(job));
                 met.extend(CASES.iter().copied().filter(|case| output.text.contains(case)));
             }
             Fact::CancelRequested => cancelling = true,
             Fact::TurnEnded { outcome, reason } => {
                 world.require(*outcome != Outcome::Failed, format_args!("a turn failed: {reason:?}"));
                 met.extend(std::mem::take(&mut cancelling).then_some("cancelled"));
+                if *outcome == Outcome::Cancelled && reason.is_none() {
+                    excused = event.seq;
+                }
             }
+            Fact::MessageWithdrawn { .. } => excused = event.seq,
+            Fact::RunInterrupted { cause: Interruption::Shutdown } => met.push("shut down"),
+            Fact::RunInterrupted { cause: Interruption::Waiting } => met.push("waited"),
             Fact::CallParked { .. } => met.push("parked"),
             Fact::RunResumed { .. } => met.push("resumed"),
             Fact::ModelRetry { .. } => met.push("retried"),
@@ -126,11 +193,16 @@ fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: i
     }
     world.state().met.extend(met.into_iter().map(str::to_owned));
 
-    // Only a cancel excuses a job, whether its message started a turn, steered one or was queued.
-    if world.scripts[id].iter().all(|(_, act)| !matches!(act, Act::Cancel)) {
-        for (input, act) in &world.scripts[id] {
-            let done = matches!(act, Act::Say { jobs, .. } if jobs.iter().all(|job| settled.contains(job)));
-            world.require(done, format_args!("message {input} was not carried out"));
+    // Only a later cancel excuses a job, whether its message started a turn, steered one or was queued.
+    for (input, act) in &world.scripts[id] {
+        let due = events.iter().any(|event| event.seq > excused && event.input.as_ref() == Some(input));
+        if let Act::Say { jobs, .. } = act
+            && due
+        {
+            world.require(
+                jobs.iter().all(|job| settled.contains(job)),
+                format_args!("message {input} was not carried out"),
+            );
         }
     }
 }

@@ -12,6 +12,10 @@ use serde_json::Value;
 
 use super::world::{Job, Life};
 
+pub fn closes_job(result: &str) -> bool {
+    !result.starts_with("Error:") || result.contains("outcome unknown") || result.contains("denied")
+}
+
 pub struct TrustingModel {
     pub life: Arc<Life>,
     pub session: SessionId,
@@ -38,7 +42,7 @@ impl TrustingModel {
                 open.extend(text.split_whitespace().filter_map(|word| word.parse::<Job>().ok()));
             } else if let Some(id) = message["tool_call_id"].as_str() {
                 results += 1;
-                if !text.starts_with("Error:") || text.contains("outcome unknown") {
+                if closes_job(text) {
                     open.remove(&id.split('_').nth(1).unwrap().parse().unwrap());
                 }
             }
@@ -47,7 +51,7 @@ impl TrustingModel {
         world.require(results <= on_disk, "the model saw a result before its T2 was on disk");
         if self.life.ending().is_none() {
             let number = world.count_on_disk(&self.session, r#""type":"model_request""#).await;
-            world.state().requests.insert(self.session.clone(), (number, body));
+            world.state().requests.entry(self.session.clone()).or_default().insert(number, body);
         }
 
         let mut reply =

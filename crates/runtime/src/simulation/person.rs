@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rutter_core::{
-    Decision, Input, InputId, Limits, Message, Mode, Origin, ParkedCall, Prefix, Protocol, Refusal,
-    SessionId, Settings, Status,
+    Decision, Grant, Input, InputId, Limits, Message, Mode, Origin, ParkedCall, Prefix, Prompt, Protocol,
+    Refusal, SessionId, Settings, Status,
 };
 use rutter_sandbox::Policy;
 use rutter_tools::Authorities;
@@ -72,8 +72,10 @@ impl Person {
         let (world, id) = (self.life.world.clone(), self.journal.id.clone());
         loop {
             tokio::time::sleep(Duration::from_millis(1 + world.roll(12))).await;
-            let (status, parked) = self.journal.read(|session| (session.status(), session.parked()));
-            if self.journal.is_halted() || status != Status::Running {
+            let (status, running, parked, prompts) = self.journal.read(|session| {
+                (session.status(), session.is_running(), session.parked(), session.prompts())
+            });
+            if self.journal.is_halted() || !running {
                 while let Some(ended) = self.runs.join_next().await {
                     world.require(ended.is_ok(), "a run panicked");
                 }
@@ -88,6 +90,9 @@ impl Person {
             // An error leaves the input unacknowledged, so it is sent again.
             let _ = match (parked.first(), unsent, status) {
                 (Some(call), _, _) => self.resolve(call).await,
+                (None, _, Status::Waiting) if unsent.is_none() || world.roll(2) > 0 => {
+                    self.reply(&prompts[0]).await
+                }
                 (None, _, Status::Interrupted) if unsent.is_none() || world.roll(3) > 0 => {
                     self.resume().await
                 }
@@ -117,7 +122,7 @@ impl Person {
             }
         };
         match input {
-            Input::Message(message) if !known && status != Status::Running => {
+            Input::Message(message) if !known && matches!(status, Status::Idle | Status::Interrupted) => {
                 self.journal.start(id.clone(), message, settings()).await?;
                 self.launch();
             }
@@ -154,8 +159,19 @@ impl Person {
             _ if done => Decision::Done,
             _ => Decision::NotDone,
         };
-        let input = format!("resolve-{}-{}", parked.call, world.roll(1 << 40)).parse().unwrap();
+        let input = InputId::from(u128::from(world.roll(u64::MAX)));
         self.journal.deliver(&input, &Input::Resolve { call: parked.call.clone(), decision }).await
+    }
+
+    async fn reply(&self, prompt: &Prompt) -> Result<(), Error> {
+        let world = &self.life.world;
+        let input = match prompt {
+            Prompt::Approval { id, .. } => {
+                Input::Approve { approval: *id, grant: Grant::ALL[world.roll(3) as usize], note: None }
+            }
+            Prompt::Question { call, .. } => Input::Answer { call: call.clone(), text: "yes".into() },
+        };
+        self.journal.deliver(&InputId::from(u128::from(world.roll(u64::MAX))), &input).await
     }
 
     async fn resume(&mut self) -> Result<(), Error> {
@@ -195,6 +211,14 @@ impl Person {
             unattended_budget: u64::MAX,
             shutdown: Default::default(),
         };
+        // Now and then the Host is stopped in good order, some way into the run.
+        let (world, shutdown) = (self.life.world.clone(), run.shutdown.clone());
+        if world.roll(6) == 0 {
+            self.runs.spawn(async move {
+                world.dawdle(30).await;
+                shutdown.cancel();
+            });
+        }
         let journal = self.journal.clone();
         self.runs.spawn(async move { drop(crate::run(journal, run).await) });
     }

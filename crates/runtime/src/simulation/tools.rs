@@ -1,12 +1,14 @@
-//! One tool for each recovery policy, and one for versioned state. They act on the simulated world.
+//! A tool for each reach and recovery policy, one that needs approval, and one for versioned state.
+//! They act on the simulated world.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rutter_core::{
-    Digest, Evidence, OpenCall, Output, Probe, Progress, Recovery, SessionId, Settings, ToolSpec,
+    Digest, Evidence, OpenCall, Output, Permission, Probe, Progress, Question, Recovery, SessionId, Settings,
+    ToolSpec,
 };
-use rutter_tools::{Call, Context, Dispatched, Done, FileId, Reach, Tool, ToolError};
+use rutter_tools::{Call, Context, Dispatched, Done, FileId, Needs, Reach, Tool, ToolError};
 use serde_json::{Value, json};
 
 use super::world::{Failed, Flaw, Job, Life, World};
@@ -18,7 +20,7 @@ pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
             ToolSpec { name: name.into(), description: String::new(), parameters: json!({"type": "object"}) };
         Arc::new(Simulated { spec, life: life.clone(), session: session.clone() }) as Arc<dyn Tool>
     };
-    ["Look", "Change", "Command", "Count"].map(tool).into()
+    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count"].map(tool).into()
 }
 
 /// Most jobs share one file.
@@ -87,7 +89,7 @@ impl Work {
             "Change" if self.life.ending().is_none() => {
                 drop(state.files.insert(file_of(self.job), self.content.clone()))
             }
-            "Command" => {}
+            "Command" | "Guarded" => {}
             _ => return,
         }
         state.ledger.push((self.session.clone(), context.call.clone(), self.job));
@@ -115,9 +117,16 @@ impl Call for Work {
         match self.tool() {
             "Look" => Reach::ReadsFile(file),
             "Change" if self.life.world.flaw != Some(Flaw::TakesNoLease) => Reach::WritesFile(file),
-            "Command" => Reach::Unknown,
+            "Search" => Reach::ReadsTree,
+            "Command" | "Guarded" => Reach::Unknown,
             _ => Reach::Nothing,
         }
+    }
+
+    async fn needs(&mut self, context: &Context) -> Result<Option<Needs>, ToolError> {
+        let wanted = Permission::Script(self.job.to_string());
+        let lacks = self.tool() == "Guarded" && !wanted.is_among(&context.policy.rules().grants);
+        Ok(lacks.then(|| Needs { permissions: vec![wanted], detail: String::new() }))
     }
 
     async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError> {
@@ -133,7 +142,8 @@ impl Call for Work {
                 };
                 Ok(Recovery::Probe(Probe { path, before, after: Digest::of(self.content.as_bytes()) }))
             }
-            "Command" if flaw != Some(Flaw::CommandsClaimToBeRepeatable) => {
+            "Ask" => Ok(Recovery::Question(Question { question: "?".into(), choices: Vec::new() })),
+            "Command" | "Guarded" if flaw != Some(Flaw::CommandsClaimToBeRepeatable) => {
                 if flaw == Some(Flaw::ActsBeforeT1) {
                     self.act(context).await;
                 }
@@ -144,6 +154,9 @@ impl Call for Work {
     }
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
+        if self.tool() == "Ask" {
+            return Err(ToolError::Pending);
+        }
         let world = &self.life.world;
         world.state().processes += 1;
         let _process = Process(world);

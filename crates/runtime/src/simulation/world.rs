@@ -70,8 +70,8 @@ pub struct State {
     pub files: BTreeMap<String, String>,
     pub acknowledged: BTreeSet<InputId>,
     pub watchers: BTreeMap<SessionId, Receiver<Update>>,
-    /// The last request of each session, with its number.
-    pub requests: BTreeMap<SessionId, (u64, Bytes)>,
+    /// What the model was sent, by session and number.
+    pub requests: BTreeMap<SessionId, BTreeMap<u64, Bytes>>,
     /// Each session's state in memory when its last Host was done.
     pub live: BTreeMap<SessionId, Session>,
     pub violations: Vec<String>,
@@ -89,7 +89,10 @@ impl World {
                 let act = if n > 0 && rng.u8(..4) == 0 {
                     Act::Cancel
                 } else {
-                    let tools = ["Look", "Change", "Change", "Command", "Command", "Count"];
+                    let tools = [
+                        "Look", "Search", "Change", "Change", "Change", "Command", "Guarded", "Ask", "Count",
+                        "Count",
+                    ];
                     jobs.extend((0..rng.usize(1..4)).map(|_| tools[rng.usize(..tools.len())]));
                     Act::Say { jobs: (first..jobs.len()).collect(), queued: rng.bool() }
                 };
