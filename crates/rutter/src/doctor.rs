@@ -11,10 +11,11 @@ use console::style;
 use indicatif::HumanBytes;
 use rustix::fs::{Access, access, statvfs};
 use rutter_config::{Choice, Config, probe};
-use rutter_core::Env;
 use rutter_core::text::one_line;
+use rutter_core::{Env, Mode};
 use rutter_models::{Http, context_window};
 use rutter_protocol::Client;
+use rutter_sandbox::{Launcher, Places, Policy, Rules};
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -51,6 +52,7 @@ pub async fn run(here: &Surroundings) -> Result<(), Failure> {
     report.add("Disk", free_space(root))?;
     report.add("bash", program("bash", &here.env).await)?;
     report.add("git", program("git", &here.env).await)?;
+    report.add("Sandbox", sandbox(&here.env).await)?;
     report.add("Host", host(here).await)?;
     match Config::load(root) {
         Ok(config) => configuration(&mut report, &config, &here.env).await?,
@@ -116,6 +118,18 @@ async fn program(name: &str, env: &Env) -> Finding {
         Ok(Err(cause)) => Err(format!("cannot start it: {cause}; install {name}, and put it on PATH")),
         _ => Err(format!("`{name} --version` fails; install {name} again")),
     }
+}
+
+/// Starts a real one, in a scratch folder.
+async fn sandbox(env: &Env) -> Finding {
+    let started = async {
+        let scratch = tempfile::tempdir()?;
+        let workspace = scratch.path().canonicalize()?;
+        let state_root = workspace.join("state");
+        let places = Places { session: state_root.join("session"), workspace, state_root };
+        Launcher::this_binary()?.probe(&Policy::new(Mode::Workspace, places, env, Rules::default())).await
+    };
+    started.await.map_err(|error: io::Error| error.to_string())
 }
 
 async fn host(here: &Surroundings) -> Finding {

@@ -1,4 +1,5 @@
-//! A session's folder: the spooled output of its commands, and the lock that its processes hold.
+//! A session's folder: the spooled output of its commands, its temp folder, and the lock that its processes hold.
+//! The workspaces' caches lie beside these folders.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -8,14 +9,20 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
-use rutter_core::CallId;
 use rutter_core::text::{printable, tail};
+use rutter_core::{CallId, Digest};
 
 const LOCK: &str = "processes.lock";
 const SPOOL_EXTENSION: &str = "log";
 const EVIDENCE_BYTES: usize = 2048;
 const MAX_SPOOLED_BYTES: u64 = 256_000_000;
 const MAX_SPOOL_AGE: Duration = Duration::from_hours(7 * 24);
+const TEMP: &str = "temp";
+const MAX_TEMP_BYTES: u64 = 2_000_000_000;
+const CACHES: &str = "caches";
+const CACHE: &str = "files";
+const MAX_CACHED_BYTES: u64 = 10_000_000_000;
+const MAX_CACHE_AGE: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Survivors {
@@ -30,6 +37,16 @@ pub enum Survivors {
 
 pub(crate) fn spool_path(dir: &Path, call: &CallId) -> PathBuf {
     dir.join(call.as_str()).with_extension(SPOOL_EXTENSION)
+}
+
+/// It lasts from turn to turn, until it is pruned.
+pub(crate) fn temp(dir: &Path) -> PathBuf {
+    dir.join(TEMP)
+}
+
+/// The folder above it holds the lock of the guests that use it.
+pub(crate) fn cache(dir: &Path, workspace: Digest) -> PathBuf {
+    dir.with_file_name(CACHES).join(format!("{workspace:.16}")).join(CACHE)
 }
 
 /// A shared lock, which lasts until the last process that inherited it is dead. It gives no right to write.
@@ -80,7 +97,8 @@ pub fn output_so_far(dir: &Path, call: &CallId) -> Option<String> {
 }
 
 /// Keeps the newest 256 MB of spooled output, none of it older than 7 days, and removes the folders that
-/// are then unused. It blocks, and leaves whatever it cannot remove for the next time.
+/// are then unused. So too for temp folders (2 GB, 7 days) and caches (10 GB, 30 days) that no guest is using.
+/// It blocks, and leaves whatever it cannot remove for the next time.
 pub fn prune(parent_of_dirs: &Path) {
     let dirs: Vec<_> =
         entries(parent_of_dirs).filter(|dir| dir.symlink_metadata().is_ok_and(|it| it.is_dir())).collect();
@@ -102,13 +120,54 @@ pub fn prune(parent_of_dirs: &Path) {
             let _ = fs::remove_file(path);
         }
     }
-    for dir in dirs.iter().filter(|dir| entries(dir).all(|path| path.ends_with(LOCK))) {
+    let caches: Vec<_> = entries(&parent_of_dirs.join(CACHES)).collect();
+    prune_trees(&dirs, TEMP, MAX_TEMP_BYTES, MAX_SPOOL_AGE);
+    prune_trees(&caches, CACHE, MAX_CACHED_BYTES, MAX_CACHE_AGE);
+    for dir in caches.iter().chain(&dirs).filter(|dir| entries(dir).all(|path| path.ends_with(LOCK))) {
         let Ok(lock) = claim(dir) else { continue };
         if lock.is_some() {
             let _ = fs::remove_file(dir.join(LOCK));
         }
         let _ = fs::remove_dir(dir);
     }
+}
+
+/// A tree goes whole or not at all: half a cache is worse than none. Each guest's start dates it.
+fn prune_trees(dirs: &[PathBuf], name: &str, max_bytes: u64, max_age: Duration) {
+    let used = |dir: &PathBuf| dir.join(name).symlink_metadata().ok()?.modified().ok();
+    let mut trees: Vec<_> = dirs.iter().filter_map(|dir| Some((used(dir)?, dir))).collect();
+    trees.sort_by_key(|(used, _)| Reverse(*used));
+    let mut total = 0_u64;
+    for (used, dir) in trees {
+        // Measuring takes long, and a guest that starts meanwhile must not wait for it.
+        if claim(dir).is_err() {
+            continue;
+        }
+        let tree = dir.join(name);
+        let bytes = measure(&tree);
+        if total.saturating_add(bytes) <= max_bytes && !used.elapsed().is_ok_and(|age| age > max_age) {
+            total += bytes;
+        } else if let Ok(_unused) = claim(dir) {
+            let _ = fs::remove_dir_all(tree);
+        }
+    }
+}
+
+/// The bytes on disk. It also opens closed folders, such as Go's, so that they can be removed.
+fn measure(tree: &Path) -> u64 {
+    let (mut bytes, mut unseen) = (0_u64, vec![tree.to_owned()]);
+    while let Some(path) = unseen.pop() {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        bytes = bytes.saturating_add(found.blocks().saturating_mul(512));
+        if found.is_dir() {
+            if found.mode() & 0o700 != 0o700 {
+                let _ =
+                    crate::open_real(&path, OFlags::RDONLY).and_then(|it| rustix::fs::fchmod(it, Mode::RWXU));
+            }
+            unseen.extend(entries(&path));
+        }
+    }
+    bytes
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -5,13 +5,40 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use crate::GUEST_ARG;
+use rutter_core::text::one_line;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+
+use crate::confine::{self, Cgroup, Meter, Network, Plan, Watch};
+use crate::{GUEST_ARG, Policy};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_BANNER_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Launcher {
     program: PathBuf,
     arguments: Vec<OsString>,
+}
+
+/// What the guests of one session share. It must outlive them.
+#[derive(Default)]
+pub(crate) struct Site {
+    /// The first confined guest makes it, and later ones join it.
+    network: tokio::sync::Mutex<Option<Network>>,
+    cgroup: Arc<OnceLock<Arc<Cgroup>>>,
+}
+
+pub(crate) struct Launched {
+    pub child: Child,
+    /// Its pids are not the Host's, and killing `child` kills all that it started.
+    pub own_processes: bool,
+    /// Both are `None` for a guest that is not confined.
+    pub meter: Option<Meter>,
+    pub watch: Option<Watch>,
 }
 
 impl Launcher {
@@ -28,14 +55,56 @@ impl Launcher {
     }
 
     /// The guest gets `presence` as its stderr, the one spare descriptor that needs no `fork` to hand over.
-    pub(crate) fn launch(&self, presence: File) -> io::Result<tokio::process::Child> {
-        tokio::process::Command::new(&self.program)
-            .arg0("rutter")
-            .args(&self.arguments)
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(presence)
-            .spawn()
+    /// A guest that cannot be confined is an error, which names the cause and the fix.
+    pub(crate) async fn launch(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
+        let mut command = Command::new(&self.program);
+        command.arg0("rutter").args(&self.arguments).env_clear();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(presence);
+        if !policy.is_confined() {
+            return Ok(Launched { child: command.spawn()?, own_processes: false, meter: None, watch: None });
+        }
+
+        // It starts up while its plan is made, and ends by itself if none comes.
+        let mut child = command.env(confine::PLAN_VARIABLE, "stdin").spawn()?;
+        let (policy, cgroup) = (policy.clone(), site.cgroup.clone());
+        let (mut plan, meter, watch) =
+            tokio::task::spawn_blocking(move || Plan::make(policy, &cgroup)).await??;
+        let mut network = site.network.lock().await;
+        plan.network = network.as_ref().map(Network::paths);
+        let confined = tokio::time::timeout(PATIENCE, hand_over(&mut child, &plan)).await;
+        if let Err(error) = confined.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            let _ = child.start_kill();
+            return Err(error);
+        }
+        let own_processes = cfg!(target_os = "linux");
+        if let Some(pid) = child.id().filter(|_| own_processes && network.is_none()) {
+            *network = Some(Network::of(pid)?);
+        }
+        Ok(Launched { child, own_processes, meter: Some(meter), watch: Some(watch) })
     }
+
+    /// Starts a guest under `policy` and lets it end. Says what the sandbox is made of, or why there is none.
+    pub async fn probe(&self, policy: &Policy) -> io::Result<String> {
+        let site = Site::default();
+        let mut launched = self.launch(policy, &site, File::open("/dev/null")?).await?;
+        launched.child.wait().await?;
+        let quotas = launched.meter.map(|meter| meter.to_string()).unwrap_or_default();
+        Ok(format!("{}; {quotas}", confine::describe()))
+    }
+}
+
+async fn hand_over(child: &mut Child, plan: &Plan) -> io::Result<()> {
+    let (stdin, stdout) = child.stdin.as_mut().zip(child.stdout.as_mut()).ok_or(io::ErrorKind::BrokenPipe)?;
+    // If it has died, what it said tells more than this error would.
+    let _ = stdin.write_all(&plan.encode()?).await;
+    // Byte by byte, because what follows is for the link.
+    let mut said = Vec::new();
+    while !said.ends_with(confine::CONFINED.as_bytes()) {
+        match stdout.read_u8().await {
+            Ok(byte) if said.len() < MAX_BANNER_BYTES => said.push(byte),
+            _ if said.is_empty() => return Err(io::Error::other("it ended before its sandbox was ready")),
+            _ => return Err(io::Error::other(one_line(&String::from_utf8_lossy(&said), 1000))),
+        }
+    }
+    Ok(())
 }

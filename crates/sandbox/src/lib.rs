@@ -1,23 +1,36 @@
 //! Runs a session's commands under a guest: a small process that speaks one protocol over a pipe and takes
 //! every command with it when its Host dies.
 
+mod confine;
 mod folder;
 mod guest;
+mod jobs;
 mod launcher;
 mod link;
+mod network;
 mod output;
+mod paths;
+mod policy;
 mod protocol;
+mod proxy;
+mod rules;
 mod run;
 mod sandbox;
 mod tree;
+mod tunnel;
 
 pub use folder::{Survivors, await_vacant, output_so_far, prune};
 pub use guest::{GUEST_ARG, guest_main};
+pub use jobs::{Attention, JobError, Jobs, Reading};
 pub use launcher::Launcher;
 pub use output::Printed;
+pub use paths::{make_folders, open_folder, open_real, real_path, real_path_in};
+pub use policy::{Places, Policy, Shape, Verdict};
+pub use proxy::{Gate, Refusal, Route, Target, normal_host};
+pub use rules::{Quotas, Rules};
 pub use protocol::{Command, Exit};
 pub use run::{Ending, Ran, Wait};
-pub use sandbox::{NotStarted, Sandbox};
+pub use sandbox::{Guest, NotStarted, Order, Sandbox};
 
 #[cfg(test)]
 mod tests;

@@ -28,6 +28,7 @@ use serde_json::Value;
 pub use self::charset::decode_text;
 pub use self::open::probe_file;
 pub use self::picture::{Picture, PictureError, fit_image};
+pub(crate) use self::target::real_path_of;
 use crate::tool::{parse_arguments, spec_of};
 use crate::{Call, Context, Tool, ToolError};
 

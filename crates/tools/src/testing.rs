@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rutter_core::{CallId, Digest, Env, Mode, Output, Recovery, Seen, Versioned};
+use rutter_sandbox::{Places, Policy, Rules};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -78,7 +79,7 @@ impl Bench {
         let context = Context {
             call: CallId::nth(1),
             workspace: Arc::new(workspace),
-            mode: Mode::Workspace,
+            policy: Arc::new(Policy::new(Mode::Full, Places::default(), &Env::default(), Rules::default())),
             env: Arc::new(Env::from_iter(env)),
             cancel: CancellationToken::new(),
             session: session.clone(),
@@ -102,7 +103,7 @@ impl Bench {
         std::fs::read(self.path(name)).unwrap()
     }
 
-    /// Binds, prepares and runs a call, and gives what the model would see.
+    /// Binds, prepares and runs a call, and gives what the model would see. What would ask is an error.
     pub async fn call(&self, tool: &dyn Tool, arguments: Value) -> Output {
         match self.dispatch(tool, arguments).await {
             Ok(output) => output,
@@ -113,6 +114,10 @@ impl Bench {
 
     async fn dispatch(&self, tool: &dyn Tool, arguments: Value) -> Result<Output, ToolError> {
         let mut call = tool.bind(arguments, &self.context)?;
+        if let Some(needs) = call.needs(&self.context).await? {
+            let wanted: Vec<_> = needs.permissions.iter().map(ToString::to_string).collect();
+            return Err(ToolError::Failed(format!("it asks to {}: {}", wanted.join(" and "), needs.detail)));
+        }
         let recovery = call.prepare(&self.context).await?;
         let dispatched = Dispatched::commit(&self.context, recovery).await?;
         let done = call.run(&self.context, dispatched).await?;

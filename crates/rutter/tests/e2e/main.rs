@@ -13,6 +13,7 @@ mod protocol;
 mod providers;
 mod recovery;
 mod run;
+mod sandbox;
 mod sessions;
 mod tools;
 mod world;

@@ -2,18 +2,39 @@
 
 use async_trait::async_trait;
 use rustix::fs::Access;
-use rutter_core::{Digest, Image, Output, Probe, Recovery, Seen};
+use rutter_core::{Digest, Image, Output, Permission, Probe, Recovery, Seen};
+use rutter_sandbox::Verdict;
 
 use super::error::FileError;
 use super::target::Target;
-use super::{MAX_FILE_BYTES, Picture, open, replace};
-use crate::{Call, Context, Dispatched, Done, FileId, Reach, ToolError};
+use super::{MAX_FILE_BYTES, Picture, excerpt, open, replace};
+use crate::{Call, Context, Dispatched, Done, FileId, Needs, Reach, ToolError};
+
+const PREVIEW_LINES: usize = 30;
 
 async fn blocking<T: Send + 'static>(
     job: impl FnOnce() -> Result<T, ToolError> + Send + 'static,
 ) -> Result<T, ToolError> {
     let ended = tokio::task::spawn_blocking(job).await;
     ended.map_err(|error| ToolError::Failed(format!("the tool stopped: {error}")))?
+}
+
+/// What a person would have to allow. What nobody can allow is an error.
+fn lacking(wanted: Permission, target: &Target, context: &Context) -> Result<Option<Needs>, ToolError> {
+    match context.policy.judge(&wanted) {
+        Verdict::Allow => Ok(None),
+        Verdict::Ask(why) => {
+            Ok(Some(Needs { permissions: vec![wanted], detail: format!("{}: {why}.", target.name) }))
+        }
+        Verdict::Deny(why) => Err(FileError::Denied(why).about(&target.name)),
+    }
+}
+
+/// Whoever dispatches a call has asked already. The policy holds even if they have not.
+fn require(wanted: Permission, target: &Target, context: &Context) -> Result<(), ToolError> {
+    let refusal =
+        |Needs { detail, .. }| ToolError::Failed(format!("{detail} A person must allow Rutter to {wanted}."));
+    lacking(wanted.clone(), target, context)?.map(refusal).map_or(Ok(()), Err)
 }
 
 #[derive(Default)]
@@ -26,13 +47,15 @@ pub(super) struct Found {
 /// A call that changes nothing. All its work is one hop to a blocking thread.
 pub(super) fn lookup(
     reach: Reach,
+    target: Target,
     job: impl FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static,
 ) -> Box<dyn Call> {
-    Box::new(Lookup { reach, job })
+    Box::new(Lookup { reach, target, job })
 }
 
 struct Lookup<F> {
     reach: Reach,
+    target: Target,
     job: F,
 }
 
@@ -42,7 +65,12 @@ impl<F: FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static> Call for 
         self.reach.clone()
     }
 
-    async fn prepare(&mut self, _: &Context) -> Result<Recovery, ToolError> {
+    async fn needs(&mut self, context: &Context) -> Result<Option<Needs>, ToolError> {
+        lacking(Permission::Read(self.target.path().into()), &self.target, context)
+    }
+
+    async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError> {
+        require(Permission::Read(self.target.path().into()), &self.target, context)?;
         Ok(Recovery::Repeatable)
     }
 
@@ -80,6 +108,18 @@ impl Old {
     }
 }
 
+/// The first lines of one side of a change, each after its mark.
+pub(super) fn marked(mark: char, text: &str) -> String {
+    let mut lines = text.lines();
+    let shown =
+        lines.by_ref().take(PREVIEW_LINES).map(|line| format!("{mark}{}\n", excerpt::abridged(line, 400)));
+    let shown: String = shown.collect();
+    match lines.count() {
+        0 => shown,
+        rest => format!("{shown}[and {} more]\n", excerpt::count(rest, "line")),
+    }
+}
+
 pub(super) struct Plan {
     pub bytes: Vec<u8>,
     /// The result, once the bytes are on disk.
@@ -89,14 +129,17 @@ pub(super) struct Plan {
 /// A call that gives `target` the content that `planner` makes of the old one.
 pub(super) fn change(
     target: Target,
+    preview: String,
     planner: impl FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static,
 ) -> Box<dyn Call> {
-    Box::new(Change { id: target.id(), target, planner: Some(planner), prepared: None })
+    Box::new(Change { id: target.id(), target, preview, planner: Some(planner), prepared: None })
 }
 
 struct Change<F> {
     target: Target,
     id: FileId,
+    /// For the person who is asked. It comes from the arguments, since the file may be a hidden one.
+    preview: String,
     planner: Option<F>,
     prepared: Option<Prepared>,
 }
@@ -114,7 +157,13 @@ impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> 
         Reach::WritesFile(self.id.clone())
     }
 
+    async fn needs(&mut self, context: &Context) -> Result<Option<Needs>, ToolError> {
+        let needs = lacking(Permission::Write(self.target.path().into()), &self.target, context)?;
+        Ok(needs.map(|needs| Needs { detail: format!("{}\n{}", needs.detail, self.preview), ..needs }))
+    }
+
     async fn prepare(&mut self, context: &Context) -> Result<Recovery, ToolError> {
+        require(Permission::Write(self.target.path().into()), &self.target, context)?;
         let planner = self.planner.take().ok_or_else(out_of_order)?;
         let (target, seen) = (self.target.clone(), context.session.seen(&self.target.real));
         let job = move || prepare(&target, seen, planner).map_err(|error| error.about(&target.name));

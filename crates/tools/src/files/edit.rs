@@ -43,7 +43,10 @@ pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Ca
         return Err(invalid("old_string and new_string are the same, line endings aside."));
     }
     let target = Target::resolve(&arguments.path, context)?;
-    Ok(calls::change(target, move |name, old| edit.plan(name, &old.ok_or(FileError::Missing)?.bytes)))
+    let preview = calls::marked('-', &edit.old) + &calls::marked('+', &edit.new);
+    Ok(calls::change(target, preview, move |name, old| {
+        edit.plan(name, &old.ok_or(FileError::Missing)?.bytes)
+    }))
 }
 
 struct Edit {

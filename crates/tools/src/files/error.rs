@@ -50,6 +50,8 @@ pub(super) enum FileError {
     Ambiguous(String),
     #[error("it is a FIFO or a device, so the rules in it cannot be read. Remove it, or search with Bash.")]
     UnreadableRules,
+    #[error("the sandbox denies this: {0}.")]
+    Denied(&'static str),
     #[error("cancelled.")]
     Cancelled,
 }

@@ -20,7 +20,7 @@ pub(super) struct Arguments {
 
 pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Call>, ToolError> {
     let scope = Scope::new(arguments.path.as_deref(), Some(&arguments.pattern), context)?;
-    Ok(calls::lookup(Reach::ReadsTree, move |context| {
+    Ok(calls::lookup(Reach::ReadsTree, scope.start().clone(), move |context| {
         let (findings, total) = (Findings::default(), AtomicUsize::new(0));
         let note = scope.walk(context, || {
             |_: &ignore::DirEntry, path: String| {

@@ -61,7 +61,7 @@ pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Ca
         })?;
     let files_only = arguments.files_only;
     let grep = Grep { matcher, files_only, margin: if files_only { 0 } else { arguments.context } };
-    Ok(calls::lookup(Reach::ReadsTree, move |context| {
+    Ok(calls::lookup(Reach::ReadsTree, scope.start().clone(), move |context| {
         Ok(Found { text: grep.run(&scope, context)?, ..Found::default() })
     }))
 }

@@ -1,5 +1,7 @@
-//! The one place where the file tools open a file. Its kind is judged on the descriptor, not the name.
+//! The one place where the file tools open a file. Its kind is judged on the descriptor, and no symlink is
+//! followed, so the file is the one whose real path the policy judged.
 
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
@@ -8,6 +10,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rutter_core::Digest;
+use rutter_sandbox::open_real;
 use tokio_util::sync::CancellationToken;
 
 use super::MAX_FILE_BYTES;
@@ -15,9 +18,6 @@ use super::error::FileError;
 
 /// Enough of a file to tell text, images and other binaries apart.
 const START_BYTES: usize = 64 << 10;
-
-/// Paths here are real, so a symlink is one that appeared since. No open waits for a FIFO's other end.
-const ALWAYS: OFlags = OFlags::NONBLOCK.union(OFlags::NOFOLLOW).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// An open regular file.
 pub(super) struct Opened {
@@ -35,17 +35,23 @@ pub(super) fn to_rewrite(path: &Path) -> Result<Option<Opened>, FileError> {
 }
 
 /// Creates a file that does not exist. The umask narrows `mode`.
-pub(super) fn new_file(path: &Path, mode: Mode) -> io::Result<File> {
-    Ok(rustix::fs::open(path, ALWAYS | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?.into())
+pub(super) fn new_file(folder: &File, name: &OsStr, mode: Mode) -> io::Result<File> {
+    Ok(rustix::fs::openat(
+        folder,
+        name,
+        OFlags::CLOEXEC | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
+        mode,
+    )?
+    .into())
 }
 
 pub(super) fn folder(path: &Path) -> io::Result<File> {
-    Ok(rustix::fs::open(path, ALWAYS | OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?.into())
+    Ok(open_real(path, OFlags::RDONLY | OFlags::DIRECTORY)?)
 }
 
 fn regular(path: &Path, access: OFlags) -> Result<Option<Opened>, FileError> {
-    let file = match rustix::fs::open(path, ALWAYS | access, Mode::empty()) {
-        Ok(descriptor) => File::from(descriptor),
+    let file = match open_real(path, access) {
+        Ok(file) => file,
         Err(Errno::NOENT) => return Ok(None),
         Err(Errno::LOOP) => return Err(FileError::Changed),
         Err(Errno::NXIO | Errno::OPNOTSUPP) => return Err(FileError::Special("a socket or a device")),

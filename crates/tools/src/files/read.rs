@@ -32,10 +32,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Call>, ToolError> {
-    let target = Target::resolve(&arguments.path, context)?;
+    let target = Target::resolve_to_read(&arguments.path, context)?;
     let first = arguments.offset.unwrap_or(1).max(1);
     let limit = arguments.limit.map_or(DEFAULT_LINES, NonZeroU64::get);
-    Ok(calls::lookup(Reach::ReadsFile(target.id()), move |context| {
+    Ok(calls::lookup(Reach::ReadsFile(target.id()), target.clone(), move |context| {
         read(&target, first, limit, context).map_err(|error| error.about(&target.name))
     }))
 }

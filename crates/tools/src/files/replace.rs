@@ -1,13 +1,14 @@
 //! Putting new content on disk so that a crash or a full disk loses nothing.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, XattrFlags};
+use rustix::fs::{AtFlags, Mode, XattrFlags, renameat, unlinkat};
 use rustix::io::Errno;
 use rutter_core::Digest;
+use rutter_sandbox::{make_folders, open_folder};
 
 use super::error::FileError;
 use super::open::{self, Opened};
@@ -48,11 +49,11 @@ fn forbids_swap(error: &io::Error) -> bool {
 
 fn create(path: &Path, new: &[u8]) -> Result<(), FileError> {
     let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
-    let folders = missing.first().map_or(Ok(()), fs::create_dir_all);
+    let folders = missing.first().map_or(Ok(()), |deepest| Ok(make_folders(deepest)?));
     if let Err(error) = folders.and_then(|()| swap(path, new, None)) {
-        for folder in missing {
+        for (parent, name) in missing.iter().filter_map(|folder| folder.parent().zip(folder.file_name())) {
             // It stays if another call has put a file in it.
-            let _ = fs::remove_dir(folder);
+            let _ = open_folder(parent).and_then(|parent| unlinkat(parent, name, AtFlags::REMOVEDIR));
         }
         return Err(FileError::Unwritten(error));
     }
@@ -66,13 +67,16 @@ pub(super) fn staging_path(path: &Path) -> PathBuf {
 }
 
 fn swap(path: &Path, new: &[u8], old: Option<&Opened>) -> io::Result<()> {
-    let staging = staging_path(path);
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    // Every step starts from the open folder, which a command cannot swap for a symlink.
+    let (folder, staging) = (open_folder(parent)?, staging_path(path));
+    let staging = staging.file_name().unwrap_or_default();
     // The old file may be private, so its successor is until it has the same mode.
     let mode = Mode::from_raw_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let mut file = match open::new_file(&staging, mode) {
+    let mut file = match open::new_file(&folder, staging, mode) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            fs::remove_file(&staging)?;
-            open::new_file(&staging, mode)?
+            unlinkat(&folder, staging, AtFlags::empty())?;
+            open::new_file(&folder, staging, mode)?
         }
         created => created?,
     };
@@ -80,9 +84,9 @@ fn swap(path: &Path, new: &[u8], old: Option<&Opened>) -> io::Result<()> {
         .write_all(new)
         .and_then(|()| old.map_or(Ok(()), |old| inherit(&file, old)))
         .and_then(|()| file.sync_all())
-        .and_then(|()| fs::rename(&staging, path));
+        .and_then(|()| Ok(renameat(&folder, staging, &folder, name)?));
     if swapped.is_err() {
-        let _ = fs::remove_file(&staging);
+        let _ = unlinkat(&folder, staging, AtFlags::empty());
     }
     swapped
 }

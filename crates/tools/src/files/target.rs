@@ -1,15 +1,15 @@
 //! From a path as the model wrote it to the file that it means.
 
-use std::fs;
-use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rutter_sandbox::{real_path, real_path_in};
 
 use super::error::{FileError, invalid};
 use crate::{Context, FileId, ToolError};
 
 const MAX_PATH_BYTES: usize = 4096;
-const MAX_LINKS: u32 = 40;
 
 #[derive(Clone)]
 pub(super) struct Target {
@@ -20,7 +20,35 @@ pub(super) struct Target {
 }
 
 impl Target {
+    /// It sees the temp folders that the session's commands see.
     pub fn resolve(path: &str, context: &Context) -> Result<Self, ToolError> {
+        let policy = &context.policy;
+        Self::resolve_by(path, context, |path| {
+            if policy.is_confined() {
+                real_path_in(path, &|name| policy.locate(name))
+            } else {
+                real_path(path)
+            }
+        })
+    }
+
+    /// A person who names a file in /tmp means the machine's, if the session has none of that name.
+    pub fn resolve_to_read(path: &str, context: &Context) -> Result<Self, ToolError> {
+        let own = Self::resolve(path, context)?;
+        if context.policy.name_of(own.path()).is_none() || own.path().exists() {
+            return Ok(own);
+        }
+        Ok(Self::resolve_by(path, context, real_path)
+            .ok()
+            .filter(|shared| shared.path().exists())
+            .unwrap_or(own))
+    }
+
+    fn resolve_by(
+        path: &str,
+        context: &Context,
+        real: impl Fn(&Path) -> io::Result<PathBuf>,
+    ) -> Result<Self, ToolError> {
         if path.is_empty() || path.len() > MAX_PATH_BYTES || path.contains('\0') {
             return Err(invalid(format_args!("a path has 1 to {MAX_PATH_BYTES} bytes, and no NUL")));
         }
@@ -31,7 +59,7 @@ impl Target {
             }
             Err(_) => context.workspace.join(path),
         };
-        let real = real_path(&absolute, &mut 0).map_err(|error| FileError::from(error).about(path))?;
+        let real = real(&absolute).map_err(|error| FileError::from(error).about(path))?;
         let real = real.into_os_string().into_string();
         let real = real.map_err(|_| invalid(format_args!("{path} leads to a name that is not UTF-8")))?;
         Ok(Self { name: shown(Path::new(path), &context.workspace), real })
@@ -60,28 +88,7 @@ pub(super) fn shown(path: &Path, workspace: &Path) -> String {
     }
 }
 
-/// Like [`fs::canonicalize`], but it goes on through names that do not exist yet.
-fn real_path(path: &Path, links: &mut u32) -> io::Result<PathBuf> {
-    match fs::canonicalize(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        found => return found,
-    }
-    let mut real = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            real.pop();
-            continue;
-        }
-        let next = real.join(part);
-        real = match fs::read_link(&next) {
-            Ok(_) if *links >= MAX_LINKS => return Err(rustix::io::Errno::LOOP.into()),
-            Ok(destination) => {
-                *links += 1;
-                real_path(&real.join(destination), links)?
-            }
-            // Where letter case is ignored, this gives the spelling that is on disk.
-            Err(_) => fs::canonicalize(&next).unwrap_or(next),
-        };
-    }
-    Ok(real)
+/// The real path that a command would reach by this name.
+pub(crate) fn real_path_of(path: &str, context: &Context) -> Result<PathBuf, ToolError> {
+    Target::resolve_to_read(path, context).map(|target| target.real.into())
 }

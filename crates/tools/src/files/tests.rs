@@ -1,3 +1,4 @@
+mod bounded;
 mod changing;
 mod reading;
 mod searching;

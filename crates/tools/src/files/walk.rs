@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use globset::{GlobBuilder, GlobSet};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use parking_lot::Mutex;
+use rutter_sandbox::Policy;
 
 use super::error::{FileError, invalid};
 use super::target::{self, Target};
@@ -36,7 +37,7 @@ struct Filter {
 
 impl Scope {
     pub fn new(path: Option<&str>, glob: Option<&str>, context: &Context) -> Result<Self, ToolError> {
-        let base = Target::resolve(path.filter(|path| !path.is_empty()).unwrap_or("."), context)?;
+        let base = Target::resolve_to_read(path.filter(|path| !path.is_empty()).unwrap_or("."), context)?;
         let Some(glob) = glob.filter(|glob| !glob.is_empty()) else {
             return Ok(Self { root: base.clone(), base, filter: None });
         };
@@ -57,6 +58,11 @@ impl Scope {
             depth: (!excludes && !rest.contains("**")).then(|| rest.split('/').count()),
         };
         Ok(Self { root: root_of(&base, folders, context)?, base, filter: Some(filter) })
+    }
+
+    /// What must be readable. Below it, whatever is hidden is passed over.
+    pub fn start(&self) -> &Target {
+        self.lone_file().unwrap_or(&self.root)
     }
 
     /// The path that the model gave, if it is no folder.
@@ -81,11 +87,15 @@ impl Scope {
             return Err(FileError::UnreadableRules.about(&folder.join(".gitignore").to_string_lossy()));
         }
         let unreadable = Arc::new(AtomicUsize::new(0));
-        self.walker(unreadable.clone()).build_parallel().run(|| {
+        self.walker(context.policy.clone(), unreadable.clone()).build_parallel().run(|| {
             let (mut visit, unreadable) = (visitor(), &unreadable);
             Box::new(move |entry| {
                 let readable = entry.is_ok_and(|entry| {
-                    !self.wants(&entry) || visit(&entry, target::shown(entry.path(), &context.workspace))
+                    let name = || {
+                        let in_temp = context.policy.name_of(entry.path());
+                        target::shown(in_temp.as_deref().unwrap_or(entry.path()), &context.workspace)
+                    };
+                    !self.wants(&entry) || visit(&entry, name())
                 });
                 if !readable {
                     unreadable.fetch_add(1, Ordering::Relaxed);
@@ -96,11 +106,11 @@ impl Scope {
         match unreadable.load(Ordering::Relaxed) {
             _ if context.cancel.is_cancelled() => Err(FileError::Cancelled.about(&self.base.name)),
             0 => Ok(String::new()),
-            count => Ok(format!("\n[Files or folders that could not be read: {count}.]")),
+            count => Ok(format!("\n[Files or folders that are hidden or could not be read: {count}.]")),
         }
     }
 
-    fn walker(&self, unreadable: Arc<AtomicUsize>) -> WalkBuilder {
+    fn walker(&self, policy: Arc<Policy>, unreadable: Arc<AtomicUsize>) -> WalkBuilder {
         let root = self.root.path();
         // Requiring git where there is git keeps the rules of folders above the repository out.
         let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
@@ -108,7 +118,7 @@ impl Scope {
         walker.hidden(false).ignore(false).git_global(false).require_git(in_repository);
         walker.max_depth(self.filter.as_ref().and_then(|filter| filter.depth));
         walker.filter_entry(move |entry| {
-            if is_folder(entry) && rules_would_block(entry.path()) {
+            if !policy.can_read(entry.path()) || (is_folder(entry) && rules_would_block(entry.path())) {
                 unreadable.fetch_add(1, Ordering::Relaxed);
                 return false;
             }
@@ -133,12 +143,12 @@ fn root_of(base: &Target, folders: &str, context: &Context) -> Result<Target, To
     if folders.is_empty() {
         return Ok(base.clone());
     }
-    let from_workspace = Target::resolve(folders, context)?;
+    let from_workspace = Target::resolve_to_read(folders, context)?;
     if folders.starts_with('/') || folders.starts_with("~/") {
         return Ok(from_workspace);
     }
     // Models often repeat the path in the glob: `src` with `src/**/*.rs`.
-    let from_base = Target::resolve(&format!("{}/{folders}", base.real), context)?;
+    let from_base = Target::resolve_to_read(&format!("{}/{folders}", base.real), context)?;
     let repeats = !from_base.path().exists() && from_workspace.path().starts_with(base.path());
     Ok(if repeats { from_workspace } else { from_base })
 }

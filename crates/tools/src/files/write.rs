@@ -22,7 +22,8 @@ pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Ca
     if path.ends_with('/') {
         return Err(invalid("the path names a folder; add the file's name"));
     }
-    Ok(calls::change(Target::resolve(&path, context)?, move |name, old| {
+    let preview = format!("All of its content would be:\n{}", calls::marked('+', &content));
+    Ok(calls::change(Target::resolve(&path, context)?, preview, move |name, old| {
         let lines = excerpt::count(content.lines().count(), "line");
         Ok(match old {
             None => Plan { bytes: content.into_bytes(), report: format!("Created {name} ({lines}).") },

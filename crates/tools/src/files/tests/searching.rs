@@ -83,7 +83,7 @@ async fn no_fifo_or_link_loop_stops_a_search() {
     let found = ok(call(&bench, "Grep", json!({"pattern": "Pin", "files_only": true})).await);
     assert_eq!(
         found,
-        ".hidden/c.rs\nsrc/[id].ts\nsrc/a.rs\nz.rs\n[Files or folders that could not be read: 1.]"
+        ".hidden/c.rs\nsrc/[id].ts\nsrc/a.rs\nz.rs\n[Files or folders that are hidden or could not be read: 1.]"
     );
     refused(call(&bench, "Grep", json!({"pattern": "Pin", "path": "pipe"})).await, "a FIFO");
     refused(call(&bench, "Glob", json!({"pattern": "src/deep/*"})).await, "a FIFO");

@@ -1,0 +1,93 @@
+//! The variables that a confined command gets: no secrets, and caches of its own.
+
+use std::path::{Path, PathBuf};
+
+use rutter_core::Env;
+
+use super::Policy;
+use super::secrets::{has_url_password, is_secret_name};
+
+/// They lead to sockets and folders that are out of reach.
+const DROPPED: &str = "\
+    SSH_AUTH_SOCK SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY XDG_RUNTIME_DIR \
+    DOCKER_HOST TMUX GIT_ASKPASS SSH_ASKPASS TMP TEMP NPM_CONFIG_CACHE";
+/// Each variable, and its folder in the cache.
+const CACHES: [(&str, &str); 19] = [
+    ("XDG_CACHE_HOME", "xdg"),
+    ("CARGO_HOME", "cargo"),
+    ("npm_config_cache", "npm"),
+    ("npm_config_store_dir", "pnpm"),
+    ("npm_config_devdir", "node-gyp"),
+    ("YARN_CACHE_FOLDER", "yarn"),
+    ("YARN_GLOBAL_FOLDER", "yarn-berry"),
+    ("BUN_INSTALL_CACHE_DIR", "bun"),
+    ("DENO_DIR", "deno"),
+    ("PIP_CACHE_DIR", "pip"),
+    ("UV_CACHE_DIR", "uv"),
+    ("POETRY_CACHE_DIR", "poetry"),
+    ("GOPATH", "go"),
+    ("GOMODCACHE", "go/pkg/mod"),
+    ("GOCACHE", "go-build"),
+    ("GRADLE_USER_HOME", "gradle"),
+    ("NUGET_PACKAGES", "nuget"),
+    ("CCACHE_DIR", "ccache"),
+    ("COMPOSER_CACHE_DIR", "composer"),
+];
+const TOOLCHAINS: &str = "\
+    PATH LD_LIBRARY_PATH PYTHONPATH CARGO_HOME RUSTUP_HOME GOROOT JAVA_HOME VIRTUAL_ENV CONDA_PREFIX SSL_CERT_FILE";
+
+impl Policy {
+    pub fn environment(&self, env: &Env) -> Env {
+        if !self.is_confined() {
+            return env.clone();
+        }
+        let passed = |name: &str| self.rules.pass_env.iter().any(|passed| passed == name);
+        let mut kept = env.clone();
+        kept.0.retain(|name, value| {
+            // GIT_CONFIG_KEY_0 names a setting, and git refuses to run if it is missing.
+            let is_secret = !name.starts_with("GIT_CONFIG_")
+                && (is_secret_name(name) || has_url_password(value) || value.contains("PRIVATE KEY-----"));
+            passed(name) || !(is_secret || DROPPED.split(' ').any(|dropped| dropped == name))
+        });
+        let tmp = Path::new("/tmp");
+        let temp = if self.locate(tmp).is_some() { tmp } else { &self.ground.tmp };
+        let unwritable =
+            |folder: &str| folder.starts_with('/') && !self.command_may_write(folder.as_ref(), &[]);
+        let target =
+            env.get("CARGO_TARGET_DIR").filter(|it| unwritable(it)).map(|_| ("CARGO_TARGET_DIR", "target"));
+        let caches =
+            CACHES.into_iter().chain(target).map(|(name, folder)| (name, self.ground.cache.join(folder)));
+        for (name, folder) in caches.chain([("TMPDIR", temp.into())]) {
+            if !passed(name) || env.get(name).is_none() {
+                kept.0.insert(name.into(), folder.to_string_lossy().into_owned());
+            }
+        }
+        kept
+    }
+}
+
+pub(super) fn toolchains(env: &Env) -> impl Iterator<Item = PathBuf> {
+    let listed = TOOLCHAINS.split(' ').filter_map(|name| env.get(name)).flat_map(std::env::split_paths);
+    listed.filter(|path| path.is_absolute()).filter_map(|path| path.canonicalize().ok())
+}
+
+/// The user's settings and downloads that moving a cache would lose, each with its place in the cache.
+pub(super) fn inherited(home: Option<&Path>, env: &Env, workspace: &Path) -> Vec<(&'static str, PathBuf)> {
+    let own = |variable, usual| env.get(variable).map(PathBuf::from).or(home.map(|home| home.join(usual)));
+    // Cargo also reads `.cargo` in every folder above, and would apply the same file twice.
+    let cargo = own("CARGO_HOME", ".cargo")
+        .filter(|cargo| !workspace.ancestors().any(|it| it.join(".cargo") == *cargo));
+    let (gradle, xdg) = (own("GRADLE_USER_HOME", ".gradle"), own("XDG_CACHE_HOME", ".cache"));
+    let links = [
+        ("cargo/config.toml", &cargo),
+        ("cargo/config", &cargo),
+        ("gradle/gradle.properties", &gradle),
+        ("gradle/init.gradle", &gradle),
+        ("gradle/init.d", &gradle),
+        ("xdg/ms-playwright", &xdg),
+    ];
+    let links = links
+        .into_iter()
+        .filter_map(|(name, folder)| Some((name, folder.as_ref()?.join(name.split_once('/')?.1))));
+    links.filter(|(_, target)| target.exists()).collect()
+}
