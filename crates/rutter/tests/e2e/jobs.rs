@@ -22,9 +22,15 @@ fn a_terminal_works_in_the_sandbox() {
     let world = World::new();
     let input = |text| job(json!({"action": "input", "id": "c1", "text": text}));
     let wait = job(json!({"action": "wait", "id": "c1"}));
-    let typed = "print(open('/dev/tty').isatty(), 6 * 7)\n";
-    world.turn(&[], steps![start("python3 -q", "tty"), input(typed), input("exit(5)\n"), wait, "ok"]);
-    assert_holds(&world.last_request().results().join("\n"), &["True 42", "exit code 5"]);
+    let typed = "print(open('/dev/tty').isatty(), 6 * 7); import time; time.sleep(600)\n";
+    world.turn(
+        &[],
+        steps![start("python3 -q", "tty"), input(typed), input("\u{3}"), input("exit(5)\n"), wait, "ok"],
+    );
+    assert_holds(
+        &world.last_request().results().join("\n"),
+        &["True 42", "KeyboardInterrupt", "exit code 5"],
+    );
 }
 
 #[cfg(target_os = "linux")]

@@ -21,6 +21,7 @@ const NEW_SESSION: c_short = libc::POSIX_SPAWN_SETSID as c_short;
 const NEW_SESSION: c_short = 0x400;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const STANDARD_SIGNALS: c_int = 32;
 const TERMINAL_SIZE: Winsize = Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
 
 #[derive(Debug, thiserror::Error)]
@@ -67,9 +68,16 @@ pub fn spawn_on_terminal(command: &Command) -> Result<(Pid, OwnedFd), SpawnError
     process.arg0(&command.program).args(&command.arguments).current_dir(&command.directory);
     process.env_clear().envs(&command.env.0);
     process.stdin(inner.try_clone()?).stdout(inner.try_clone()?).stderr(inner);
-    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    // SAFETY: the closure only makes system calls, which neither allocate nor lock, on a set that it fills first.
     unsafe {
         process.pre_exec(|| {
+            // Ctrl-C must work, whatever the guest itself blocks or ignores.
+            let mut none = MaybeUninit::uninit();
+            libc::sigemptyset(none.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+            for signal in 1..STANDARD_SIGNALS {
+                libc::signal(signal, libc::SIG_DFL);
+            }
             rustix::process::setsid()?;
             Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
         });

@@ -1,10 +1,9 @@
 //! What a command asks for beyond the sandbox, and what to tell one that met its walls.
 
-use std::path::{Path, PathBuf};
-
 use rutter_core::{Mode, Permission};
-use rutter_sandbox::{Policy, Verdict, real_path};
+use rutter_sandbox::{Policy, Verdict};
 
+use crate::files::real_path_of;
 use crate::{Context, ToolError};
 
 const MAX_ENTRIES: usize = 16;
@@ -67,18 +66,6 @@ impl Access {
         };
         self.paths.iter().filter_map(judge).collect()
     }
-}
-
-fn real_path_of(path: &str, context: &Context) -> Result<PathBuf, ToolError> {
-    let refuse = |why: &str| ToolError::Failed(format!("cannot use the path {path:?} in access: {why}"));
-    let spelled = match (Path::new(path).strip_prefix("~"), context.env.get("HOME")) {
-        (Ok(rest), Some(home)) => Path::new(home).join(rest),
-        _ if path.is_empty() || path.starts_with(['~', '$']) => return Err(refuse("spell it out")),
-        _ => path.into(),
-    };
-    let real = real_path(&context.workspace.join(spelled)).map_err(|error| refuse(&error.to_string()))?;
-    // A grant is logged as JSON.
-    if real.to_str().is_some() { Ok(real) } else { Err(refuse("it leads to a name that is not UTF-8")) }
 }
 
 /// For a command that has failed with this output.
