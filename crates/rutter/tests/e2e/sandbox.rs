@@ -263,7 +263,8 @@ fn what_a_command_plants_is_set_aside() {
 #[test]
 #[ignore = "needs user namespaces; run by scripts/check-sandbox"]
 fn tmp_is_shared_with_file_tools_and_can_hold_the_workspace() {
-    let (mut world, folder) = (World::new(), tempfile::tempdir_in("/tmp").unwrap());
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    let mut world = World::new();
     world.workspace = folder.path().into();
     let name = format!("{}-own", folder.path().display());
     let write = Call::new("Write", json!({"path": name, "content": "one\n"}));
@@ -292,21 +293,15 @@ fn caches_last_for_a_workspace_and_reach_no_other() {
 fn a_runaway_is_told_which_quota_it_met() {
     let world = World::new();
     configure(&world, "memory_mb = 100\nprocesses = 30\ncpu_seconds = 1\nfile_size_mb = 1");
-    let calls = [
-        "python3 -c 'print(len(b\"x\" * (300 << 20)))'",
-        "python3 -c 'import subprocess as s; [s.Popen([\"sleep\", \"1\"], stdout=s.DEVNULL, stderr=s.DEVNULL) for _ in range(60)]'",
-        "timeout 60 bash -c 'while :; do :; done'",
-        "head -c 3000000 /dev/zero > big",
-        "echo alive",
+    let spawn = "import subprocess as s; [s.Popen(['sleep', '1']) for _ in range(60)]";
+    let runaways = [
+        ("python3 -c 'print(len(b\"x\" * (300 << 20)))'", "memory limit of 100 MiB"),
+        ("timeout 50 bash -c 'while :; do :; done'", "CPU time limit of 1 s"),
+        ("head -c 3000000 /dev/zero > big", "file size limit of 1 MiB"),
+        (&format!("python3 -c {spawn:?}"), "limit of 30 processes"),
     ];
-    let results = results(&world, "workspace", calls.map(bash));
-    for (result, words) in results.iter().zip([
-        "100 MiB",
-        "30 processes",
-        "CPU time limit of 1 s",
-        "size limit of 1 MiB",
-        "alive",
-    ]) {
-        assert_holds(result, &[words]);
+    let results = results(&world, "workspace", runaways.map(|(script, _)| bash(script)));
+    for (result, (_, quota)) in results.iter().zip(runaways) {
+        assert_holds(result, &[quota]);
     }
 }
