@@ -74,3 +74,32 @@ fn a_denial_says_how_to_ask() {
     assert_holds(request.results()[0], &["access", "write:PATH"]);
     assert_holds(request.results()[1], &[&address.to_string()]);
 }
+
+#[test]
+#[ignore = "needs namespaces, python3 and curl; run by scripts/check-sandbox"]
+fn a_grant_for_once_keeps_the_private_network_and_serves_no_later_command() {
+    let world = World::new();
+    world.write("page", "served");
+    let outside = world.folder("outside");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let serve = start(&format!("exec python3 -m http.server --bind 127.0.0.1 {port}"), "background");
+    let fetch = format!("curl -sS --retry 30 --retry-connrefused --retry-delay 1 127.0.0.1:{port}/page");
+    let asking =
+        |command: String, access: String| Call::new("Bash", json!({"command": command, "access": [access]}));
+    let steps = steps![
+        serve,
+        asking(format!("{fetch} > ../outside/a"), format!("write:{}", outside.display())),
+        bash("echo x > ../outside/b"),
+        asking("touch ../outside/c".into(), "unconfined".into()),
+        bash("touch ../outside/d"),
+        "ok"
+    ];
+    let (client, session) = world.begin(&["--ask"], steps);
+    for count in 1..=2 {
+        until("an approval", || world.events(&session, "approval_requested").len() == count);
+        world.rutter(&["approve", &session]).exits(0);
+    }
+    client.wait().exits(0);
+    let contents = ["a", "b", "c", "d"].map(|name| std::fs::read_to_string(outside.join(name)).ok());
+    assert_eq!(contents, [Some("served".into()), None, Some(String::new()), None]);
+}
