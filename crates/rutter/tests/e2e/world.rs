@@ -43,7 +43,7 @@ impl World {
     }
 
     fn build(protocol: Protocol, root: &str) -> Self {
-        let scratch = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let scratch = TempDir::new_in(placed("RUTTER_TEST_SCRATCH", env!("CARGO_TARGET_TMPDIR"))).unwrap();
         let [home, root, workspace] = ["home", root, "project"].map(|name| folder(scratch.path(), name));
         let env = BTreeMap::from([
             ("HOME", home.into()),
@@ -87,7 +87,7 @@ impl World {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rutter"));
+        let mut command = Command::new(placed("RUTTER_TEST_BINARY", env!("CARGO_BIN_EXE_rutter")));
         command.args(args).env_clear().envs(&self.env).current_dir(&self.workspace).stdin(Stdio::null());
         command
     }
@@ -247,6 +247,11 @@ impl Finished {
         assert_eq!(last["type"], "result", "{self:#?}");
         last
     }
+}
+
+/// A variable can move what Cargo built, for a user who cannot enter the build folder.
+fn placed(variable: &str, built: &str) -> OsString {
+    env::var_os(variable).unwrap_or_else(|| built.into())
 }
 
 fn folder(parent: &Path, name: &str) -> PathBuf {
