@@ -108,7 +108,7 @@ impl Bench {
         match self.dispatch(tool, arguments).await {
             Ok(output) => output,
             Err(ToolError::Failed(cause)) => Output::error(cause),
-            Err(ToolError::Halted(halted)) => panic!("{halted}"),
+            Err(other) => panic!("{other}"),
         }
     }
 

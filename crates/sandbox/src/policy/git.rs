@@ -42,15 +42,18 @@ pub(super) fn guard(folder: &Path, guards: &mut Vec<Guard>) {
 }
 
 fn guard_git_folder(git: &Path, tree: &Path, guards: &mut Vec<Guard>) {
-    add(guards, git.join("commondir"), Kind::Pointer);
-    add(guards, git.join("hooks"), Kind::Hooks);
+    add(guards, git, "commondir", Kind::Pointer);
+    add(guards, git, "hooks", Kind::Hooks);
     for hook in git.join("hooks").read_dir().into_iter().flatten().flatten() {
         if hook.file_type().is_ok_and(|kind| kind.is_symlink()) {
             guards.extend(Guard::through(&git.join("hooks"), &hook.path(), Kind::RunsLater));
         }
     }
-    let mut configs = vec![git.join("config"), git.join("config.worktree")];
-    configs.iter().for_each(|config| add(guards, config.clone(), Kind::Config));
+    let mut configs = Vec::new();
+    for name in ["config", "config.worktree"] {
+        add(guards, git, name, Kind::Config);
+        configs.push(git.join(name));
+    }
     for _ in 0..MAX_INCLUDES {
         let Some(config) = configs.pop() else { break };
         for (key, value) in settings(&small_text(&config).unwrap_or_default()).filter_map(|(_, it)| it) {

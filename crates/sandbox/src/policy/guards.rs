@@ -62,9 +62,10 @@ impl Guard {
     }
 }
 
-/// Guards `path`, and if it goes through a symlink, that link and what it leads to.
-pub(super) fn add(guards: &mut Vec<Guard>, path: PathBuf, kind: Kind) {
-    match path.ancestors().take(2).filter(|it| it.is_symlink()).last() {
+/// Guards `name` in a real folder, and if it goes through a symlink, that link and what it leads to.
+pub(super) fn add(guards: &mut Vec<Guard>, folder: &Path, name: &str, kind: Kind) {
+    let (path, names) = (folder.join(name), name.split('/').count());
+    match path.ancestors().take(names).filter(|it| it.is_symlink()).last() {
         Some(link) => {
             guards.extend(Guard::through(link, &path, kind));
             guards.push(Guard::new(link.into(), kind));
@@ -77,7 +78,7 @@ pub(super) fn add(guards: &mut Vec<Guard>, path: PathBuf, kind: Kind) {
 pub(crate) fn at(folder: &Path) -> Vec<Guard> {
     let mut guards = Vec::new();
     for name in RUNS_LATER {
-        add(&mut guards, folder.join(name), Kind::RunsLater);
+        add(&mut guards, folder, name, Kind::RunsLater);
     }
     git::guard(folder, &mut guards);
     guards
@@ -90,7 +91,10 @@ pub(super) fn above(path: &Path) -> Vec<Guard> {
 
 /// The guards that exist at and above `roots`, and with `deep` also below them.
 pub(crate) fn survey(roots: &[PathBuf], deep: bool) -> Vec<Guard> {
-    let mut guards: Vec<_> = roots.iter().flat_map(|root| root.ancestors().flat_map(at)).collect();
+    let mut guards: Vec<_> = roots.iter().flat_map(|root| at(root)).collect();
+    for outer in roots.iter().flat_map(|root| root.ancestors().skip(1)) {
+        git::guard(outer, &mut guards);
+    }
     let mut queue: VecDeque<_> = roots.iter().filter(|_| deep).cloned().collect();
     let mut budget = MAX_ENTRIES;
     while budget > 0
@@ -113,7 +117,7 @@ pub(crate) fn survey(roots: &[PathBuf], deep: bool) -> Vec<Guard> {
                 folders.push(entry.path());
             }
         }
-        if is_notable {
+        if is_notable && !roots.contains(&folder) {
             guards.extend(at(&folder));
         }
         if !is_cache || roots.contains(&folder) {
