@@ -112,7 +112,7 @@ fn an_error_names_the_key_and_line_but_no_secret() {
         ("effort = 'hunter2'", 1, "`effort`: expected one of: off"),
         ("\n\neffort = hunter2", 3, "`effort`"),
         ("hunter2hunter2hunter2hunter2==", 1, ""),
-        ("\n[sandbox]", 2, "`sandbox`"),
+        ("\n[sandboxes]", 2, "`sandboxes`"),
         ("\n[providers.mine]\nprotocol = 'gemini'", 2, "needs `base_url`"),
         ("[providers.mine]\nbaseurl = 'hunter2'", 2, "baseurl"),
         ("[providers.llama.cpp]", 1, "needs quotes"),
