@@ -97,7 +97,8 @@ impl Host {
         self.turns.spawn(desk.slot.drivers.track_future(async move {
             let (_in_use, over) = (in_use, over.drop_guard());
             let gate = Arc::new(NetworkGate { journal: journal.clone(), policy: run.policy.clone() });
-            slot.sandbox.begin(&run.policy, gate, run.env.clone()).await;
+            let standing = journal.read(|session| run.policy.with(&session.grants));
+            slot.sandbox.begin(&standing, gate, run.env.clone()).await;
             let ended = AssertUnwindSafe(rutter_runtime::run(journal.clone(), run)).catch_unwind().await;
             let panicked = |_| Err(Halted(format!("internal error; see {}", host.root.host_log().display())));
             if let Err(halted) = ended.unwrap_or_else(panicked) {

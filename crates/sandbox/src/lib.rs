@@ -26,9 +26,9 @@ pub use launcher::Launcher;
 pub use output::Printed;
 pub use paths::{make_folders, open_folder, open_real, real_path, real_path_in};
 pub use policy::{Places, Policy, Shape, Verdict};
+pub use protocol::{Command, Exit};
 pub use proxy::{Gate, Refusal, Route, Target, normal_host};
 pub use rules::{Quotas, Rules};
-pub use protocol::{Command, Exit};
 pub use run::{Ending, Ran, Wait};
 pub use sandbox::{Guest, NotStarted, Order, Sandbox};
 

@@ -84,11 +84,12 @@ impl Sandbox {
         Self { launcher, dir, site, pool: Mutex::default(), network, jobs: Jobs::default() }
     }
 
-    /// Starts a run. Guests that are wider than its policy are stopped, with their jobs.
+    /// Starts a run. If its policy is stricter than the last, the guests that are wider stop, with their jobs.
     pub async fn begin(&self, policy: &Policy, gate: Arc<dyn Gate>, env: Arc<Env>) {
         let mut pool = self.pool.lock().await;
-        pool.standing = Some(policy.clone());
-        pool.close(|member| !member.policy.is_within(policy)).await;
+        if pool.standing.replace(policy.clone()).is_none_or(|last| !last.is_within(policy)) {
+            pool.close(|member| !member.policy.is_within(policy)).await;
+        }
         self.network.follow(Some(Run { gate, env, reserved_ports: policy.rules().reserved_ports.clone() }));
     }
 

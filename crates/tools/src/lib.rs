@@ -3,6 +3,9 @@
 mod authority;
 mod bash;
 mod files;
+mod job;
+mod person;
+pub(crate) mod script;
 #[cfg(test)]
 mod testing;
 mod tool;
@@ -10,4 +13,6 @@ mod tool;
 pub use authority::*;
 pub use bash::bash_tool;
 pub use files::{Picture, PictureError, decode_text, file_tools, fit_image, probe_file};
+pub use job::job_tool;
+pub use person::person_tools;
 pub use tool::*;

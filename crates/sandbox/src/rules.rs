@@ -1,0 +1,30 @@
+//! What a user's configuration says about the sandbox.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rutter_core::Permission;
+
+/// Paths here are absolute, but need be neither real nor present.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    /// What needs no asking.
+    pub grants: Vec<Permission>,
+    /// More paths that no tool may read.
+    pub hide: Vec<PathBuf>,
+    /// Variables that commands get although they look secret.
+    pub pass_env: Vec<String>,
+    pub quotas: Quotas,
+    /// Loopback ports that a sandboxed server must never take on the user's machine.
+    pub reserved_ports: Vec<u16>,
+}
+
+/// `None` is the default for this machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Quotas {
+    pub memory_bytes: Option<u64>,
+    pub processes: Option<u64>,
+    /// The processor time of one process.
+    pub cpu_time: Option<Duration>,
+    pub file_bytes: Option<u64>,
+}
