@@ -157,6 +157,15 @@ pub struct Probe {
     /// The old content, which is kept as a blob. `None`: there was no file.
     pub before: Option<Digest>,
     pub after: Digest,
+    /// The model will know all of the new content.
+    pub known: bool,
+}
+
+impl Probe {
+    /// What the model knows of the file once the change is applied.
+    pub fn seen_after(&self) -> Option<Seen> {
+        self.known.then(|| Seen { path: self.path.clone(), content: self.after, lines: None })
+    }
 }
 
 /// How much of a file's content the model has been shown, or has written itself.

@@ -17,6 +17,12 @@ pub enum Evidence {
 impl OpenCall {
     /// Settles or parks the call, unless that has been done.
     pub fn verdict(&self, evidence: Evidence) -> Option<Fact> {
+        let seen = match &self.progress {
+            Progress::Dispatched(Recovery::Probe(probe)) if evidence == Evidence::File(Some(probe.after)) => {
+                probe.seen_after()
+            }
+            _ => None,
+        };
         let judged = match &self.progress {
             Progress::Answered(_)
             | Progress::Parked { .. }
@@ -34,7 +40,7 @@ impl OpenCall {
         };
         let call = self.call.clone();
         Some(match judged {
-            Ok(output) => Fact::FunctionResponse { call, output, seen: None },
+            Ok(output) => Fact::FunctionResponse { call, output, seen },
             Err(evidence) => Fact::CallParked { call, evidence },
         })
     }

@@ -155,8 +155,12 @@ fn old_images_make_room_and_take_later_reasoning_with_them() {
 #[test]
 fn every_row_of_the_recovery_table() {
     let (old, new) = (Digest::of(b"old"), Digest::of(b"new"));
-    let probe =
-        Progress::Dispatched(Recovery::Probe(Probe { path: "/f".into(), before: Some(old), after: new }));
+    let probe = Progress::Dispatched(Recovery::Probe(Probe {
+        path: "/f".into(),
+        before: Some(old),
+        after: new,
+        known: true,
+    }));
     let cases = [
         (Progress::Proposed, Evidence::None, "Error: not run"),
         (Progress::Dispatched(Recovery::Repeatable), Evidence::None, "Error: interrupted"),
@@ -181,7 +185,10 @@ fn every_row_of_the_recovery_table() {
             granted: Vec::new(),
         };
         let verdict = match call.verdict(evidence) {
-            Some(Fact::FunctionResponse { output, .. }) => output.text,
+            Some(Fact::FunctionResponse { output, seen, .. }) => {
+                assert_eq!(seen.map(|seen| seen.content), expected.ends_with("was applied").then_some(new));
+                output.text
+            }
             Some(Fact::CallParked { evidence, .. }) => format!("parked: {evidence}"),
             _ => "nothing".to_owned(),
         };

@@ -23,8 +23,12 @@ impl Aftermath for Leftovers<'_> {
             {
                 Evidence::Unreadable("the workspace has moved".to_owned())
             }
-            Progress::Dispatched(Recovery::Probe(probe)) => rutter_tools::probe_file(&probe.path)
-                .map_or_else(|error| Evidence::Unreadable(error.to_string()), Evidence::File),
+            Progress::Dispatched(Recovery::Probe(probe)) => {
+                // Mostly there is none, and one that stays does not change the verdict.
+                let _ = rutter_tools::remove_staged(&probe.path);
+                rutter_tools::probe_file(&probe.path)
+                    .map_or_else(|error| Evidence::Unreadable(error.to_string()), Evidence::File)
+            }
             _ => rutter_sandbox::output_so_far(&folder, &call).map_or(Evidence::None, Evidence::Output),
         };
         tokio::task::spawn_blocking(look).await.unwrap_or(Evidence::None)

@@ -8,10 +8,12 @@ mod error;
 mod excerpt;
 mod glob;
 mod grep;
+mod guess;
 mod open;
 mod picture;
 mod read;
 mod replace;
+mod splice;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -28,6 +30,7 @@ use serde_json::Value;
 pub use self::charset::decode_text;
 pub use self::open::probe_file;
 pub use self::picture::{Picture, PictureError, fit_image};
+pub use self::replace::remove_staged;
 pub(crate) use self::target::real_path_of;
 use crate::tool::{parse_arguments, spec_of};
 use crate::{Call, Context, Tool, ToolError};
@@ -75,15 +78,12 @@ fn tool<A: DeserializeOwned + JsonSchema + 'static>(name: &str, about: &str, bin
     Arc::new(FileTool { spec: spec_of::<A>(name, about), bind })
 }
 
-impl<A: DeserializeOwned> Tool for FileTool<A> {
+impl<A: DeserializeOwned + JsonSchema> Tool for FileTool<A> {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
-    fn bind(&self, mut arguments: Value, context: &Context) -> Result<Box<dyn Call>, ToolError> {
-        if let Value::Object(fields) = &mut arguments {
-            fields.retain(|_, value| !value.is_null());
-        }
+    fn bind(&self, arguments: Value, context: &Context) -> Result<Box<dyn Call>, ToolError> {
         // A complaint may quote an argument of any size.
         parse_arguments(arguments).and_then(|parsed| (self.bind)(parsed, context)).map_err(
             |error| match error {

@@ -12,7 +12,7 @@ mod tool;
 
 pub use authority::*;
 pub use bash::bash_tool;
-pub use files::{Picture, PictureError, decode_text, file_tools, fit_image, probe_file};
+pub use files::{Picture, PictureError, decode_text, file_tools, fit_image, probe_file, remove_staged};
 pub use job::job_tool;
 pub use person::person_tools;
 pub use tool::*;

@@ -143,6 +143,10 @@ impl Dispatched {
 
 /// Describes a tool whose arguments are `A`. The doc comments of `A`'s fields are what the model reads.
 pub(crate) fn spec_of<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
+    ToolSpec { name: name.into(), description: description.into(), parameters: schema_of::<A>() }
+}
+
+fn schema_of<A: JsonSchema>() -> Value {
     // Every request pays for these bytes, and some providers refuse `format` and nullable types.
     let plain = RecursiveTransform(|schema: &mut schemars::Schema| {
         for noise in ["title", "format", "default", "additionalProperties", "minimum"] {
@@ -156,11 +160,50 @@ pub(crate) fn spec_of<A: JsonSchema>(name: &str, description: &str) -> ToolSpec 
     let mut settings = SchemaSettings::draft07().with_transform(plain);
     settings.meta_schema = None;
     settings.inline_subschemas = true;
-    let parameters = settings.into_generator().into_root_schema_for::<A>().to_value();
-    ToolSpec { name: name.into(), description: description.into(), parameters }
+    settings.into_generator().into_root_schema_for::<A>().to_value()
 }
 
-pub(crate) fn parse_arguments<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
-    serde_path_to_error::deserialize(arguments)
-        .map_err(|error| ToolError::Failed(format!("invalid arguments: {error}")))
+pub(crate) fn parse_arguments<A: DeserializeOwned + JsonSchema>(
+    mut arguments: Value,
+) -> Result<A, ToolError> {
+    conform(&mut arguments, &schema_of::<A>(), "the arguments")
+        .and_then(|()| serde_path_to_error::deserialize(arguments).map_err(|error| error.to_string()))
+        .map_err(|cause| ToolError::Failed(format!("invalid arguments: {cause}")))
+}
+
+/// Gives `value` the type that `schema` asks for where it plainly means such a value, as `"1"` and `1.0` mean 1.
+/// Other unknown fields than a `description` stay, to be refused: ignoring one could change what a call does.
+fn conform(value: &mut Value, schema: &Value, name: &str) -> Result<(), String> {
+    let Some(wanted) = schema["type"].as_str() else { return Ok(()) };
+    if wanted != "string"
+        && let Some(quoted) = value.as_str().and_then(|text| serde_json::from_str(text).ok())
+    {
+        *value = quoted;
+    }
+    let expected = match (wanted, &mut *value) {
+        ("object", Value::Object(fields)) => {
+            let known = &schema["properties"];
+            fields
+                .retain(|key, field| !field.is_null() && (key != "description" || known.get(key).is_some()));
+            return fields.iter_mut().try_for_each(|(key, field)| conform(field, &known[key], key));
+        }
+        ("array", Value::Array(items)) => {
+            let name = format!("each item of {name}");
+            return items.iter_mut().try_for_each(|item| conform(item, &schema["items"], &name));
+        }
+        ("integer", Value::Number(number))
+            if number.as_f64().is_some_and(|n| n >= 0.0 && n.fract() == 0.0) =>
+        {
+            *value = number.as_u64().or(number.as_f64().map(|whole| whole as u64)).into();
+            return Ok(());
+        }
+        ("string", Value::String(_)) | ("boolean", Value::Bool(_)) => return Ok(()),
+        ("object", _) => "an object",
+        ("array", _) => "an array",
+        ("integer", _) => "a whole number, 0 or more",
+        ("string", _) => "a string",
+        ("boolean", _) => "true or false",
+        _ => return Ok(()),
+    };
+    Err(format!("{name} must be {expected}"))
 }

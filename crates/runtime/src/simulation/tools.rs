@@ -140,7 +140,12 @@ impl Call for Work {
                     Some(old) => Some(context.session.keep(old.into()).await?),
                     None => None,
                 };
-                Ok(Recovery::Probe(Probe { path, before, after: Digest::of(self.content.as_bytes()) }))
+                Ok(Recovery::Probe(Probe {
+                    path,
+                    before,
+                    after: Digest::of(self.content.as_bytes()),
+                    known: false,
+                }))
             }
             "Ask" => Ok(Recovery::Question(Question { question: "?".into(), choices: Vec::new() })),
             "Command" | "Guarded" if flaw != Some(Flaw::CommandsClaimToBeRepeatable) => {

@@ -147,8 +147,6 @@ struct Change<F> {
 struct Prepared {
     plan: Plan,
     probe: Probe,
-    /// The model will know all of the new content.
-    known: bool,
 }
 
 #[async_trait]
@@ -175,7 +173,7 @@ impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> 
     }
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
-        let Prepared { plan, probe, known } = self.prepared.ok_or_else(out_of_order)?;
+        let Prepared { plan, probe } = self.prepared.ok_or_else(out_of_order)?;
         let target = self.target;
         if context.cancel.is_cancelled() {
             return Err(FileError::Unwritten(std::io::Error::other("cancelled")).about(&target.name));
@@ -183,8 +181,7 @@ impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> 
         blocking(move || {
             replace::replace(target.path(), probe.before, &plan.bytes)
                 .map_err(|error| error.about(&target.name))?;
-            let seen = known.then_some(Seen { path: probe.path, content: probe.after, lines: None });
-            Ok(Done { output: Output::ok(plan.report), seen })
+            Ok(Done { output: Output::ok(plan.report), seen: probe.seen_after() })
         })
         .await
     }
@@ -210,9 +207,9 @@ fn prepare(
         return Err(FileError::TooBig);
     }
     let before = old.as_ref().map(|old| old.digest);
-    let probe = Probe { path: target.real.clone(), before, after: Digest::of(&plan.bytes) };
     let known = old.as_ref().is_none_or(|old| old.require_known().is_ok());
-    Ok((Prepared { plan, probe, known }, old))
+    let probe = Probe { path: target.real.clone(), before, after: Digest::of(&plan.bytes), known };
+    Ok((Prepared { plan, probe }, old))
 }
 
 fn out_of_order() -> ToolError {

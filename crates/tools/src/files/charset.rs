@@ -1,23 +1,55 @@
 //! How a file spells its text. Read, Write, Edit and Grep all ask here, so they agree.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Read;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Decoder, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::error::FileError;
+use super::error::{FileError, invalid};
+use super::guess::{Country, guess};
+use crate::{Context, ToolError};
 
 /// As for git, a NUL this early makes a file binary.
 const BINARY_SAMPLE_BYTES: usize = 8_000;
-/// How much the detector is given, from the first byte that is not ASCII.
-const SAMPLE_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Charset {
     encoding: &'static Encoding,
     bom_bytes: usize,
+    /// False for a guess from little evidence.
+    sure: bool,
+}
+
+/// What a call knows of a file's encoding, apart from its bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Clues {
+    named: Option<&'static Encoding>,
+    country: Country,
+}
+
+impl Clues {
+    pub fn new(label: Option<&str>, context: &Context) -> Result<Self, ToolError> {
+        let unknown = || invalid("encoding must be a name such as utf-8, gbk, shift_jis or windows-1252");
+        let find = |label: &str| Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown);
+        let named = label.filter(|label| !label.is_empty()).map(find).transpose()?;
+        Ok(Self { named, country: Country::of(&context.env) })
+    }
+
+    pub fn charset(self, bytes: &[u8]) -> Result<Charset, FileError> {
+        let found = Charset::of(bytes, self.country);
+        let Some(encoding) = self.named else { return Ok(found) };
+        let named = Charset { encoding, sure: true, ..found };
+        // Some models fill in every optional argument, so a name does not overrule plain evidence.
+        let misfit = || {
+            found.bom_bytes > 0 || !encoding.is_ascii_compatible() || (found.sure && named.decode(bytes).1)
+        };
+        if encoding != found.encoding && misfit() {
+            return Err(FileError::WrongEncoding { named: named.name(), found: found.name() });
+        }
+        Ok(named)
+    }
 }
 
 pub(super) fn is_binary(start: &[u8]) -> bool {
@@ -30,13 +62,40 @@ pub(super) fn is_binary(start: &[u8]) -> bool {
 
 /// The text that a file with these bytes would be read as. `None`: it is binary.
 pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    (!is_binary(bytes)).then(|| Charset::of(bytes).encoding.decode(bytes).0.into_owned())
+    (!is_binary(bytes)).then(|| Charset::of(bytes, Country::default()).encoding.decode(bytes).0.into_owned())
 }
 
 impl Charset {
-    pub fn of(bytes: &[u8]) -> Self {
-        let (encoding, bom_bytes) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(bytes), 0));
-        Self { encoding, bom_bytes }
+    pub fn of(bytes: &[u8], country: Country) -> Self {
+        if let Some((encoding, bom_bytes)) = Encoding::for_bom(bytes) {
+            return Self { encoding, bom_bytes, sure: true };
+        }
+        let (encoding, sure) = guess(bytes, country);
+        Self { encoding, bom_bytes: 0, sure }
+    }
+
+    /// A line for the end of a result, unless the file is plainly UTF-8.
+    pub fn note(self) -> Option<String> {
+        match (self.sure, self.name()) {
+            (true, _) if self.is_utf8() => None,
+            (true, name) => Some(format!("[Not UTF-8: the encoding is {name}.]")),
+            (false, name) => {
+                Some(format!("[Encoding guessed from little text: {name}. If it looks wrong, set encoding.]"))
+            }
+        }
+    }
+
+    /// Fails if a wrong guess could mix encodings. What the `old` text holds is spelled as before in any case.
+    pub fn require_sure_of(self, new: &str, old: &str) -> Result<(), FileError> {
+        if self.sure {
+            return Ok(());
+        }
+        let beyond_ascii = |text: &str| text.chars().filter(|c| !c.is_ascii()).collect::<HashSet<_>>();
+        if beyond_ascii(new).is_subset(&beyond_ascii(old)) {
+            Ok(())
+        } else {
+            Err(FileError::UnsureEncoding(self.name()))
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -92,18 +151,6 @@ impl Charset {
         let scratch = vec![0; 4 * Offsets::MAX_STEP];
         Offsets { charset: self, decoder, body, text, scratch, read: 0, written: 0 }
     }
-}
-
-fn guess(bytes: &[u8]) -> &'static Encoding {
-    let sample = bytes.get(..Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES).unwrap_or(bytes);
-    let whole = sample.len() == bytes.len();
-    // The detector says the same of valid UTF-8, but takes milliseconds over it.
-    if str::from_utf8(sample).err().is_none_or(|error| !whole && error.error_len().is_none()) {
-        return UTF_8;
-    }
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(sample, whole);
-    detector.guess(None, Utf8Detection::Allow)
 }
 
 /// Decodes the file once more, in step with the edits. Encoding the text again would not do:

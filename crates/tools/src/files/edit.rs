@@ -8,11 +8,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::calls::{self, Plan};
-use super::charset::{Charset, is_binary};
+use super::charset::{Charset, Clues, is_binary};
 use super::endings::{self, Flat};
 use super::error::{FileError, invalid};
+use super::excerpt;
+use super::splice::Splicer;
 use super::target::Target;
-use super::{MAX_FILE_BYTES, excerpt};
 use crate::{Call, Context, ToolError};
 
 /// How many matches a result names by their lines.
@@ -28,6 +29,8 @@ pub(super) struct Arguments {
     /// Replace every match.
     #[serde(default)]
     replace_all: bool,
+    /// Only if the guess is wrong or unsure.
+    encoding: Option<String>,
 }
 
 pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Call>, ToolError> {
@@ -35,6 +38,7 @@ pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Ca
         old: arguments.old_string.replace("\r\n", "\n"),
         new: arguments.new_string.replace("\r\n", "\n"),
         all: arguments.replace_all,
+        clues: Clues::new(arguments.encoding.as_deref(), context)?,
     };
     if edit.old.is_empty() {
         return Err(invalid("old_string is empty. Write creates a file or fills an empty one."));
@@ -53,6 +57,7 @@ struct Edit {
     old: String,
     new: String,
     all: bool,
+    clues: Clues,
 }
 
 impl Edit {
@@ -60,18 +65,17 @@ impl Edit {
         if is_binary(before) {
             return Err(FileError::Binary);
         }
-        let charset = Charset::of(before);
-        let (bom, body) = charset.split(before);
-        let (text, has_bad_bytes) = charset.decode(body);
+        let charset = self.clues.charset(before)?;
+        let (text, has_bad_bytes) = charset.decode(charset.split(before).1);
         let flat = Flat::new(&text);
         let finder = Finder::new(&self.old);
-        let first = self.first_match(&finder, &flat.text, charset)?;
+        self.require_match(&finder, &flat.text, charset)?;
         let (changed, inserted) = self.difference();
+        charset.require_sure_of(inserted, &text)?;
         let undecodable = || FileError::Undecodable(charset.name());
 
-        let (mut bytes, mut meant) = (bom.to_vec(), String::new());
-        let (mut offsets, mut lines) = (charset.offsets(body, &text), LineEnds::new(&flat.text));
-        let (mut bytes_done, mut text_done, mut matches, mut shown) = (0, 0, 0, 0..0);
+        let (mut splicer, mut lines) = (Splicer::new(charset, before, &text), LineEnds::new(&flat.text));
+        let (mut matches, mut first) = (0, None);
         for place in finder.find_iter(flat.text.as_bytes()) {
             let range = flat.original(place + changed.start)..flat.original(place + changed.end);
             let removed = text.get(range.clone()).ok_or_else(undecodable)?;
@@ -80,28 +84,10 @@ impl Edit {
                 return Err(undecodable());
             }
             let neighbour = flat.ending_at(lines.nearest(place + changed.start.saturating_sub(1)));
-            let inserted = endings::follow(inserted, removed, neighbour);
-
-            let kept = offsets.byte_at(range.start).and_then(|start| body.get(bytes_done..start));
-            bytes.extend_from_slice(kept.ok_or_else(undecodable)?);
-            bytes.extend_from_slice(&charset.encode(&inserted)?);
-            meant.push_str(text.get(text_done..range.start).ok_or_else(undecodable)?);
-            meant.push_str(&inserted);
-            if bytes.len() > MAX_FILE_BYTES {
-                return Err(FileError::TooBig);
-            }
-            if place == first {
-                shown = range.start..meant.len();
-            }
-            (bytes_done, text_done) = (offsets.byte_at(range.end).ok_or_else(undecodable)?, range.end);
+            first.get_or_insert(splicer.replace(range, &endings::follow(inserted, removed, neighbour))?);
             matches += 1;
         }
-        bytes.extend_from_slice(body.get(bytes_done..).ok_or_else(undecodable)?);
-        meant.push_str(tail(&text, text.len() - text_done));
-        // A stray lead byte can swallow the first byte of the new text.
-        if charset.decode(charset.split(&bytes).1).0 != meant {
-            return Err(undecodable());
-        }
+        let (bytes, meant) = splicer.finish()?;
 
         let summary = match matches {
             1 => format!("Edited {name}:"),
@@ -110,12 +96,17 @@ impl Edit {
                 format!("Edited {name} in {matches} places, which were on lines {lines}. The first:")
             }
         };
-        let now = if meant.is_empty() { "(now empty)".into() } else { excerpt::numbered(&meant, shown, 1) };
-        Ok(Plan { bytes, report: format!("{summary}\n{now}") })
+        let now = if meant.is_empty() {
+            "(now empty)".into()
+        } else {
+            excerpt::numbered(&meant, first.unwrap_or_default(), 1)
+        };
+        let note = charset.note().map(|note| format!("\n{note}")).unwrap_or_default();
+        Ok(Plan { bytes, report: format!("{summary}\n{now}{note}") })
     }
 
     /// Fails if there is no match, or if there are several and only one may be replaced.
-    fn first_match(&self, finder: &Finder, text: &str, charset: Charset) -> Result<usize, FileError> {
+    fn require_match(&self, finder: &Finder, text: &str, charset: Charset) -> Result<(), FileError> {
         // Matches that overlap are ambiguous too.
         let from = |start: usize| Some(start + finder.find(text.as_bytes().get(start..)?)?);
         let places = std::iter::successors(from(0), |place| from(place + 1));
@@ -123,10 +114,12 @@ impl Edit {
             [] if charset.is_utf8() => Err(FileError::NoMatch(excerpt::near_miss(text, &self.old))),
             [] => {
                 let (encoding, near) = (charset.name(), excerpt::near_miss(text, &self.old));
-                Err(FileError::NoMatch(format!("The file was read as {encoding}. {near}")))
+                Err(FileError::NoMatch(format!(
+                    "The file was read as {encoding}; if that is wrong, set encoding. {near}"
+                )))
             }
             [_, _] if !self.all => Err(FileError::Ambiguous(line_numbers(text, places))),
-            [first, ..] => Ok(first),
+            _ => Ok(()),
         }
     }
 

@@ -42,6 +42,13 @@ pub(super) enum FileError {
     PartlySeen(u64),
     #[error("its encoding, {encoding}, cannot hold {character:?}. Use an escape, or convert it with iconv.")]
     Unencodable { encoding: &'static str, character: char },
+    #[error(
+        "it has too little text to be sure of its encoding (perhaps {0}), so it was left alone. Find the encoding \
+         in which Read shows it right, such as gbk, shift_jis or windows-1252, and repeat this call with `encoding`."
+    )]
+    UnsureEncoding(&'static str),
+    #[error("it is {found}, not {named}. Leave out encoding, or convert it with iconv.")]
+    WrongEncoding { named: &'static str, found: &'static str },
     #[error("the edit touches bytes that are not valid {0}. Edit the text on either side of them.")]
     Undecodable(&'static str),
     #[error("old_string was not found. {0}")]

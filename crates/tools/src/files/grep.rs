@@ -13,6 +13,7 @@ use serde::Deserialize;
 use super::calls::{self, Found};
 use super::charset::{Charset, is_binary};
 use super::error::{FileError, invalid};
+use super::guess::Country;
 use super::open::{self, Cancellable};
 use super::walk::{Findings, MAX_FINDINGS_BYTES, Scope};
 use super::{MAX_FILE_BYTES, excerpt};
@@ -128,7 +129,7 @@ impl Grep {
             return Err(FileError::Binary);
         }
         let whole = opened.finish(&mut bytes)?;
-        let charset = Charset::of(&bytes);
+        let charset = Charset::of(&bytes, Country::of(&context.env));
         let mut report = Report { grep: self, name, lines: String::new() };
         if whole && charset.is_utf8() {
             searcher.search_slice(&self.matcher, charset.split(&bytes).1, &mut report)?;

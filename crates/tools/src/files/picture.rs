@@ -7,6 +7,8 @@ use image::codecs::jpeg::JpegEncoder;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
 
+use super::charset::is_binary;
+
 const MAX_SIDE: u32 = 2_000;
 /// About 2.7 MB in base64.
 const MAX_BYTES: usize = 2_000_000;
@@ -52,7 +54,10 @@ impl fmt::Display for Picture {
 
 fn format_of(start: &[u8]) -> Option<ImageFormat> {
     use ImageFormat::{Gif, Jpeg, Png, WebP};
-    image::guess_format(start).ok().filter(|format| matches!(format, Gif | Jpeg | Png | WebP))
+    // Text can start with `GIF89a` or `RIFF` too.
+    image::guess_format(start)
+        .ok()
+        .filter(|format| matches!(format, Jpeg | Png) || (matches!(format, Gif | WebP) && is_binary(start)))
 }
 
 pub(super) fn is_picture(start: &[u8]) -> bool {

@@ -1,7 +1,6 @@
 //! Read: a page of numbered lines, or a picture.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::num::NonZeroU64;
 
 use rutter_core::text::head;
 use rutter_core::{Digest, MAX_RESULT_BYTES, Seen};
@@ -9,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::calls::{self, Found};
-use super::charset::{Charset, is_binary};
+use super::charset::{Charset, Clues, is_binary};
 use super::error::FileError;
 use super::open::{self, Cancellable};
 use super::target::Target;
@@ -28,19 +27,28 @@ pub(super) struct Arguments {
     /// First line, from 1.
     offset: Option<u64>,
     /// Most lines (default 2000).
-    limit: Option<NonZeroU64>,
+    limit: Option<u64>,
+    /// Only if the guess is wrong or unsure.
+    encoding: Option<String>,
 }
 
 pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Call>, ToolError> {
     let target = Target::resolve_to_read(&arguments.path, context)?;
     let first = arguments.offset.unwrap_or(1).max(1);
-    let limit = arguments.limit.map_or(DEFAULT_LINES, NonZeroU64::get);
+    let limit = arguments.limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_LINES);
+    let clues = Clues::new(arguments.encoding.as_deref(), context)?;
     Ok(calls::lookup(Reach::ReadsFile(target.id()), target.clone(), move |context| {
-        read(&target, first, limit, context).map_err(|error| error.about(&target.name))
+        read(&target, first, limit, clues, context).map_err(|error| error.about(&target.name))
     }))
 }
 
-fn read(target: &Target, first: u64, limit: u64, context: &Context) -> Result<Found, FileError> {
+fn read(
+    target: &Target,
+    first: u64,
+    limit: u64,
+    clues: Clues,
+    context: &Context,
+) -> Result<Found, FileError> {
     let opened = open::to_read(target.path())?.ok_or(FileError::Missing)?;
     let mut bytes = opened.start()?;
     let is_picture = picture::is_picture(&bytes);
@@ -57,7 +65,7 @@ fn read(target: &Target, first: u64, limit: u64, context: &Context) -> Result<Fo
         return Ok(Found { text, picture: Some(picture), seen: Some(seen) });
     }
 
-    let charset = Charset::of(&bytes);
+    let charset = clues.charset(&bytes)?;
     // What was hashed is all that is shown, even if the file has grown since.
     let rest = (&opened.file).take(if content.is_some() { 0 } else { u64::MAX });
     let mut lines = BufReader::new(Cancellable(charset.reader(&bytes, rest), &context.cancel));
@@ -77,6 +85,7 @@ struct Page {
     /// The lines of which only the start is shown.
     cut: Vec<u64>,
     ends_file: bool,
+    has_crlf: bool,
 }
 
 impl Page {
@@ -85,7 +94,14 @@ impl Page {
         if first > 1 && lines.fill_buf()?.is_empty() {
             return Err(FileError::PastEnd { offset: first, lines: skipped });
         }
-        let mut page = Self { text: String::new(), first, next: first, cut: Vec::new(), ends_file: false };
+        let mut page = Self {
+            text: String::new(),
+            first,
+            next: first,
+            cut: Vec::new(),
+            ends_file: false,
+            has_crlf: false,
+        };
         let mut line = Vec::new();
         loop {
             page.ends_file = lines.fill_buf()?.is_empty();
@@ -111,6 +127,7 @@ impl Page {
 
     /// Says whether there was room for the line.
     fn add(&mut self, line: &[u8]) -> bool {
+        self.has_crlf |= line.ends_with(b"\r\n");
         let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
         let line = excerpt::without_nul(&String::from_utf8_lossy(line));
         let (number, shown) = (self.next.to_string(), head(&line, MAX_LINE_BYTES));
@@ -136,12 +153,13 @@ impl Page {
     }
 
     fn into_text(self, charset: Charset, file_bytes: u64) -> String {
-        let Self { mut text, next, cut, ends_file, .. } = self;
+        let Self { mut text, next, cut, ends_file, has_crlf, .. } = self;
         if text.is_empty() {
             return "[The file is empty.]".into();
         }
-        if !charset.is_utf8() {
-            text += &format!("[Not UTF-8: read as {}.]\n", charset.name());
+        text.extend(charset.note().map(|note| note + "\n"));
+        if has_crlf {
+            text += "[It has CRLF line endings, which Edit and Write keep.]\n";
         }
         if let Some(line) = cut.first() {
             let more = format!("sed -n {line}p FILE | cut -b {}-{}", MAX_LINE_BYTES + 1, 2 * MAX_LINE_BYTES);

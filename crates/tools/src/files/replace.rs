@@ -66,6 +66,13 @@ pub(super) fn staging_path(path: &Path) -> PathBuf {
     path.with_file_name(format!(".rutter-{name:.16}.tmp"))
 }
 
+/// Removes what a crash during a change of the file at this real path left beside it.
+pub fn remove_staged(path: &str) -> io::Result<()> {
+    let staging = staging_path(Path::new(path));
+    let (parent, name) = staging.parent().zip(staging.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    Ok(unlinkat(open_folder(parent)?, name, AtFlags::empty())?)
+}
+
 fn swap(path: &Path, new: &[u8], old: Option<&Opened>) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
     // Every step starts from the open folder, which a command cannot swap for a symlink.

@@ -1,5 +1,6 @@
 mod bounded;
 mod changing;
+mod guessing;
 mod reading;
 mod searching;
 
@@ -74,6 +75,42 @@ async fn nulls_are_absent_and_other_bad_arguments_are_named() {
     refused(call(&bench, "Read", json!({"path": "f", "limit": "9".repeat(99_000)})).await, "limit");
     refused(call(&bench, "Write", json!({"path": "f", "content": null})).await, "missing field `content`");
     refused(read(&bench, "a\0b").await, "no NUL");
+}
+
+#[tokio::test]
+async fn arguments_are_taken_as_they_are_plainly_meant() {
+    let bench = Bench::new();
+    bench.put("f", "a\nb\n");
+    for (offset, limit) in [(json!("2"), json!(0)), (json!(2.0), json!("1.0"))] {
+        let arguments = json!({"path": "f", "offset": offset, "limit": limit, "description": "Look"});
+        assert_eq!(ok(call(&bench, "Read", arguments).await), "2\tb");
+    }
+    assert_eq!(ok(call(&bench, "Grep", json!({"pattern": "a", "files_only": "true"})).await).trim(), "f");
+    refused(call(&bench, "Read", json!({"path": 7})).await, "path must be a string");
+    for limit in [json!(-1), json!(1.5), json!("all")] {
+        refused(
+            call(&bench, "Read", json!({"path": "f", "limit": limit})).await,
+            "limit must be a whole number",
+        );
+    }
+}
+
+#[tokio::test]
+async fn crlf_is_named_and_text_may_start_like_an_image() {
+    let bench = Bench::new();
+    bench.put("f", "GIF89a is a format\r\n");
+    assert!(ok(read(&bench, "f").await).starts_with("1\tGIF89a is a format\n[It has CRLF"));
+    assert!(ok(write(&bench, "f", "a\n").await).contains("CRLF line endings were kept"));
+}
+
+#[test]
+fn what_a_crash_left_staged_is_removed() {
+    let bench = Bench::new();
+    let path = bench.put("f", "a");
+    let staged = super::replace::staging_path(&path);
+    std::fs::write(&staged, "b").unwrap();
+    crate::remove_staged(path.to_str().unwrap()).unwrap();
+    assert!(path.exists() && !staged.exists());
 }
 
 #[test]

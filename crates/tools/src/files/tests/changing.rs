@@ -159,7 +159,7 @@ async fn a_change_is_recoverable_and_yields_to_a_save_after_prepare() {
     let path = bench.put("f", "a").to_str().unwrap().to_owned();
     let recovery = call.prepare(context).await.unwrap();
     let before = probe_file(&path).unwrap();
-    assert_eq!(recovery, Recovery::Probe(Probe { path, before, after: Digest::of(b"b") }));
+    assert_eq!(recovery, Recovery::Probe(Probe { path, before, after: Digest::of(b"b"), known: false }));
     assert_eq!(bench.session.blobs.lock()[&before.unwrap()], b"a");
 
     bench.put("f", "saved");

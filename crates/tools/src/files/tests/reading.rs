@@ -11,11 +11,15 @@ use crate::{PictureError, fit_image};
 async fn text_reads_and_greps_the_same_however_it_was_saved() {
     let bench = Bench::new();
     for (bytes, text, note) in [
-        (format!("\u{feff}{}", CHINESE.replace('\n', "\r\n")).into_bytes(), CHINESE, ""),
-        (utf16(CHINESE, u16::to_be_bytes), CHINESE, "\n[Not UTF-8: read as UTF-16BE.]"),
-        (GBK.encode(CHINESE).0.into(), CHINESE, "\n[Not UTF-8: read as GBK.]"),
-        (SHIFT_JIS.encode(JAPANESE).0.into(), JAPANESE, "\n[Not UTF-8: read as Shift_JIS.]"),
-        (WINDOWS_1252.encode(FRENCH).0.into(), FRENCH, "\n[Not UTF-8: read as windows-1252.]"),
+        (
+            format!("\u{feff}{}", CHINESE.replace('\n', "\r\n")).into_bytes(),
+            CHINESE,
+            "\n[It has CRLF line endings, which Edit and Write keep.]",
+        ),
+        (utf16(CHINESE, u16::to_be_bytes), CHINESE, "\n[Not UTF-8: the encoding is UTF-16BE.]"),
+        (GBK.encode(CHINESE).0.into(), CHINESE, "\n[Not UTF-8: the encoding is GBK.]"),
+        (SHIFT_JIS.encode(JAPANESE).0.into(), JAPANESE, "\n[Not UTF-8: the encoding is Shift_JIS.]"),
+        (WINDOWS_1252.encode(FRENCH).0.into(), FRENCH, "\n[Not UTF-8: the encoding is windows-1252.]"),
     ] {
         bench.put("f", bytes);
         let line = text.trim_end();
