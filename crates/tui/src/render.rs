@@ -1,0 +1,30 @@
+//! From text and events to styled lines, already wrapped to a width. Nothing here touches the terminal.
+//!
+//! Every line leaves through [`wrap`] or one of its siblings, which drop what could drive a terminal.
+
+mod blocks;
+mod call;
+mod diff;
+mod highlight;
+mod inline;
+mod markdown;
+mod message;
+mod table;
+#[cfg(test)]
+mod tests;
+pub mod theme;
+mod wrap;
+
+pub use call::{CallState, call};
+pub use diff::{diff, unified};
+pub use markdown::{MarkdownStream, markdown};
+pub use message::{Level, notice, reasoning, tasks, user_message};
+pub use wrap::{clip, wrap};
+
+type Lines = Vec<ratatui::text::Line<'static>>;
+
+/// Such as `1 line` or `3 lines`.
+fn counted(number: usize, noun: &str) -> String {
+    let ending = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{number} {noun}{}", if number == 1 { "" } else { ending })
+}
