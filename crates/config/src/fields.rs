@@ -136,6 +136,15 @@ impl<'a> Field<'a> {
             .ok_or_else(|| self.bad(format_args!("expected a whole number from 1 to {most}, without quotes")))
     }
 
+    /// A number from 0 to a million, in millionths.
+    pub fn millionths(&self) -> Result<u64, ConfigError> {
+        let number = self.item.as_float().or(self.item.as_integer().map(|whole| whole as f64));
+        let number = number.filter(|number| (0.0..=1e6).contains(number));
+        number
+            .map(|number| (number * 1e6).round() as u64)
+            .ok_or_else(|| self.bad("expected a number, such as 2.5, without quotes"))
+    }
+
     pub fn json_object(&self) -> Result<Map<String, Json>, ConfigError> {
         match self.item.clone().into_value().map(|value| self.json(&value)) {
             Ok(Ok(Json::Object(object))) => Ok(object),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rutter_core::Price;
 use rutter_models::{Secret, Tuning};
 
 use crate::fields::{Field, Source, looks_like_a_secret};
@@ -135,9 +136,25 @@ fn tuning(table: &Field) -> Result<Tuning, ConfigError> {
             "context_window" => tuning.context_window = Some(field.count(MAX_TOKENS)?),
             "max_output_tokens" => tuning.max_output_tokens = Some(field.count(MAX_TOKENS)?),
             "effort" => tuning.effort = Some(field.keyword()?),
+            "price" => tuning.price = Some(price(&field)?),
             "extra_body" => tuning.extra_body = field.json_object()?,
-            _ => return Err(field.unknown("context_window, max_output_tokens, effort, extra_body")),
+            _ => return Err(field.unknown("context_window, max_output_tokens, effort, price, extra_body")),
         }
     }
     Ok(tuning)
+}
+
+fn price(table: &Field) -> Result<Price, ConfigError> {
+    let (mut input, mut cached, mut cache_write, mut output) = (None, None, None, None);
+    for field in table.fields()? {
+        *match field.name {
+            "input" => &mut input,
+            "cached" => &mut cached,
+            "cache_write" => &mut cache_write,
+            "output" => &mut output,
+            _ => return Err(field.unknown("input, cached, cache_write, output")),
+        } = Some(field.millionths()?);
+    }
+    let (input, output) = input.zip(output).ok_or_else(|| table.bad("a price needs `input` and `output`"))?;
+    Ok(Price { input, cached: cached.unwrap_or(input), cache_write: cache_write.unwrap_or(input), output })
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CallId, Decision, Fact, Head, Input, Message, Outcome, Output, Progress, Session, Settings, Status,
-    tagged,
+    tagged, text,
 };
 
 /// About a million tokens.
@@ -12,6 +12,7 @@ pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_MESSAGE_IMAGES: usize = 10;
 const MAX_WAITING_MESSAGES: usize = 1000;
 const MAX_REPLY_BYTES: usize = 40_000;
+pub(crate) const MAX_TITLE_CHARS: usize = 80;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -70,6 +71,10 @@ impl Session {
                 let withdrawal = Fact::MessageWithdrawn { message: *message };
                 self.withdraw_all().into_iter().find(|fact| *fact == withdrawal).ok_or(Refusal::Sent)?
             }
+            Input::Rename { title } => Fact::SessionRenamed {
+                title: checked_reply(&text::one_line(title, MAX_TITLE_CHARS))?.to_owned(),
+            },
+            Input::Archive { archived } => Fact::SessionArchived { archived: *archived },
             Input::Wake { text } => room.map(|()| Fact::Wake { text: tagged(text) })?,
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {
                 None if self.turn.is_none() && self.backlog().is_some() => return Ok(self.withdraw_all()),

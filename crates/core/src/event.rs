@@ -28,6 +28,13 @@ pub enum Fact {
     },
     /// The events so far came from a file, so their workspace and mode grant nothing here.
     SessionImported,
+    SessionRenamed {
+        title: String,
+    },
+    /// An archived session is left out of the list until it is used again.
+    SessionArchived {
+        archived: bool,
+    },
     /// Accepted input. It reaches the model with the next request, or the next turn if it is queued.
     UserMessage(Message),
     /// Takes back a message, named by its `seq`, that the model has not been sent.
@@ -216,6 +223,12 @@ pub enum Input {
     Message(Message),
     Withdraw {
         message: Seq,
+    },
+    Rename {
+        title: String,
+    },
+    Archive {
+        archived: bool,
     },
     /// Names the turn by the `seq` of its start, so that a late cancel spares the next one.
     Cancel {

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Approval, Block, CallId, CallStatus, Context, Digest, Event, Exchange, Fact, Grant, InputId,
-    Interruption, Item, Message, Millis, Origin, Outcome, Output, Permission, Prefix, Recovery, Seen, Sender,
-    Seq, SessionId, Settings, Status, Step, Stop, TurnOptions, Unsent, Versioned, text,
+    Interruption, Item, MAX_TITLE_CHARS, Message, Millis, Origin, Outcome, Output, Permission, Prefix,
+    Recovery, Seen, Sender, Seq, SessionId, Settings, Spending, Status, Step, Stop, TurnOptions, Unsent,
+    Versioned, text,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +22,7 @@ pub struct Session {
     pub turn: Option<Turn>,
     pub prefix: Option<Prefix>,
     pub context: Context,
+    pub spending: Spending,
     /// The event that each input became.
     pub inputs: BTreeMap<InputId, Seq>,
     pub seen: BTreeMap<String, Seen>,
@@ -113,8 +115,10 @@ pub struct Summary {
     pub parent: Option<SessionId>,
     pub model: String,
     pub created_at: Millis,
-    /// When a turn last started or ended.
+    /// When it was renamed, or a turn last started or ended.
     pub updated_at: Millis,
+    #[serde(default)]
+    pub archived: bool,
     /// What is wrong with its log, if it was set aside.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
@@ -201,6 +205,10 @@ impl Session {
                     .for_each(|open| open.granted.clear());
                 self.unsent.iter_mut().for_each(|unsent| unsent.message.options = TurnOptions::default());
             }
+            Fact::SessionRenamed { title } => {
+                (self.summary.title, self.summary.updated_at) = (title.clone(), event.at)
+            }
+            Fact::SessionArchived { archived } => self.summary.archived = *archived,
             Fact::UserMessage(message) => self.accept(message.clone())?,
             Fact::MessageWithdrawn { message } => {
                 self.unsent
@@ -220,6 +228,10 @@ impl Session {
                 turn.interrupted = Some(*cause);
                 // Only the approvals of calls outlive a run: no command is left to wait for the others.
                 turn.approvals.retain(|_, approval| approval.call.is_some());
+                // Calls that an interruption cut off are no sign of a model that is stuck.
+                if *cause != Interruption::Waiting {
+                    turn.failures.clear();
+                }
             }
             Fact::RunResumed { parent, from, settings } => {
                 let in_doubt = |open: &OpenCall| {
@@ -255,7 +267,10 @@ impl Session {
                 self.between_steps()?;
                 self.context.repair(*repair);
             }
-            Fact::ModelResponse { blocks, stop, .. } => self.take_reply(blocks, *stop)?,
+            Fact::ModelResponse { blocks, stop, usage } => {
+                self.spending.add(*usage, self.settings.as_ref().and_then(|settings| settings.price));
+                self.take_reply(blocks, *stop)?;
+            }
             Fact::FunctionCall { call, name, arguments, .. } => {
                 self.calls += 1;
                 require(*call == CallId::nth(self.calls), "gives a call the wrong id")?;
@@ -308,7 +323,7 @@ impl Session {
 
     fn accept(&mut self, mut message: Message) -> Checked {
         if self.summary.title.is_empty() {
-            self.summary.title = text::one_line(&message.text, 80);
+            self.summary.title = text::one_line(&message.text, MAX_TITLE_CHARS);
         }
         // What was left waiting goes ahead of this message, and does not turn up after it.
         if std::mem::take(&mut self.held) {
@@ -337,7 +352,7 @@ impl Session {
     fn adopt(&mut self, settings: &Settings) {
         self.summary.workspace.clone_from(&settings.workspace);
         self.summary.model.clone_from(&settings.model);
-        self.summary.updated_at = self.at;
+        (self.summary.updated_at, self.summary.archived) = (self.at, false);
         self.settings = Some(settings.clone());
     }
 

@@ -10,6 +10,8 @@ fn settings() -> Settings {
         limits: Limits::default(),
         ask: true,
         keep_jobs: false,
+        context_window: 100_000,
+        price: None,
         date: "2030-01-01".into(),
     }
 }
@@ -241,7 +243,7 @@ fn a_host_is_asked_about_once_a_turn() {
     for (grant, allowed) in [(Grant::Once, true), (Grant::Deny, false)] {
         let (mut session, host) = (Session::begun(), Permission::Host("a.example:443".into()));
         let Passage::Unasked(request) = session.passage(&host) else { panic!() };
-        session.log([request]);
+        session.log([Fact::ApprovalRequested(request)]);
         assert_eq!(session.passage(&host), Passage::Asked);
         session.log([Fact::ApprovalAnswered { approval: session.seq, grant }]);
         assert_eq!(session.passage(&host), Passage::Decided(allowed));

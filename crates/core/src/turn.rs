@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Effort;
 use crate::text::keywords;
+use crate::{Effort, Price};
 
 keywords! {
     /// How far a turn's tools may reach.
@@ -61,6 +61,9 @@ pub struct Settings {
     pub limits: Limits,
     pub ask: bool,
     pub keep_jobs: bool,
+    pub context_window: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
     /// The user's calendar date.
     pub date: String,
 }

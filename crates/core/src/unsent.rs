@@ -1,8 +1,10 @@
 //! Messages and notices that are accepted, but that the model has not been sent.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Fact, Message, Seq, Session};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unsent {
     /// Its event.
     pub seq: Seq,
@@ -10,7 +12,8 @@ pub struct Unsent {
     pub message: Message,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Sender {
     /// A notice, which only rides along with the next request.
     Rutter,

@@ -27,8 +27,7 @@ pub enum Prompt {
 pub enum Passage {
     Decided(bool),
     Asked,
-    /// Log this to ask.
-    Unasked(Fact),
+    Unasked(Approval),
 }
 
 /// A command that tries many hosts must not bury its person in questions.
@@ -111,11 +110,7 @@ impl Session {
             return Passage::Asked;
         }
         let detail = "A running command is waiting for it.".to_owned();
-        Passage::Unasked(Fact::ApprovalRequested(Approval {
-            call: None,
-            permissions: vec![wanted.clone()],
-            detail,
-        }))
+        Passage::Unasked(Approval { call: None, permissions: vec![wanted.clone()], detail })
     }
 
     pub(crate) fn approve(&self, id: Seq, grant: Grant, note: Option<&str>) -> Result<Vec<Fact>, Refusal> {

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
-use rutter_core::{Input, Seq, SessionId};
+use rutter_core::{Input, Seq, Session, SessionId};
 use rutter_protocol::*;
 use rutter_runtime::Update;
 use serde_json::Value;
@@ -120,6 +120,15 @@ impl Connection {
             Answer(Answer { session, id, call, text, caller }) => {
                 host.tell(&session, &id, Input::Answer { call, text }, Some(caller)).await
             },
+            Rename(Rename { session, id, title }) => host.tell(&session, &id, Input::Rename { title }, None).await,
+            Archive(Archive { session, id, archived }) => host.tell(&session, &id, Input::Archive { archived }, None).await,
+            Delete(request) => host.delete(&request.session).await,
+            GetHead(GetHead { session }) => host.store.head(&session).await.about(&session),
+            GetContext(request) => {
+                host.slot(&request.session).open().await.map(|desk| desk.journal.read(Session::context_shares))
+            },
+            Preview(request) => host.preview(request).await,
+            ListModels(request) => host.models(request).await,
             GetState(request) => host.state(&request.session).await,
             ListJobs(ListJobs { session }) => {
                 host.store.head(&session).await.about(&session).map(|_| host.slot(&session).sandbox.jobs())

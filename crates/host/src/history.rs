@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Head, Image, Seq, SessionId, Status};
-use rutter_protocol::{
-    Binary, Code, Import, ListSessions, Listed, Page, RebuildRequest, RpcError, State, StoredRecord,
-};
+use rutter_core::{Head, Image, Seq, SessionId, Status, TASKS};
+use rutter_protocol::{Binary, Code, Import, Page, RebuildRequest, RpcError, State, StoredRecord};
 use rutter_store::{Filter, Record, StoreError};
 
 use crate::errors::{About, blocking, storage};
@@ -37,6 +35,9 @@ impl Host {
             settings: session.settings.clone(),
             prompts: session.prompts(),
             parked: session.parked(),
+            unsent: session.unsent.clone(),
+            spending: session.spending,
+            tasks: session.state.get(TASKS).map(|tasks| tasks.value.clone()).unwrap_or_default(),
         });
         // What was only staged is shown to nobody.
         journal.commit().await.about(id)?;
@@ -50,28 +51,6 @@ impl Host {
             self.state(id).await.ok();
         }
         verdict.about(id)
-    }
-
-    pub(crate) async fn list(
-        &self,
-        ListSessions { workspace, limit }: ListSessions,
-    ) -> Result<Vec<Listed>, RpcError> {
-        let workspace = workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
-        let stored = self.store.list(Filter { workspace, status: None, limit }).await.map_err(storage)?;
-        let mut sessions = Vec::new();
-        for (id, mut summary) in stored {
-            summary.status = match (summary.status, self.is_driving(&id)) {
-                // Its queued turn is about to start.
-                (Status::Interrupted, true) => Status::Running,
-                // Its storage failed, and may still keep it from being recovered.
-                (Status::Running, false) => {
-                    self.state(&id).await.map_or(Status::Interrupted, |state| state.summary.status)
-                }
-                (status, _) => status,
-            };
-            sessions.push(Listed { id, summary });
-        }
-        Ok(sessions)
     }
 
     pub(crate) async fn events(&self, id: &SessionId, after: Seq) -> Result<Page, RpcError> {

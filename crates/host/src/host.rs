@@ -33,6 +33,8 @@ pub(crate) struct Host {
     pub(crate) closing: CancellationToken,
     /// How many connections and turns keep the Host alive.
     pub(crate) users: watch::Sender<usize>,
+    /// Held while the search index is open.
+    pub(crate) indexing: Arc<tokio::sync::Mutex<()>>,
     identity: HostStatus,
     /// A session is in memory only while something holds its slot.
     slots: Mutex<HashMap<SessionId, Weak<Slot>>>,
@@ -57,6 +59,7 @@ impl Host {
             launcher,
             http: Http::default(),
             authorities: Arc::default(),
+            indexing: Arc::default(),
             turns: TaskTracker::new(),
             stopping: CancellationToken::new(),
             closing: CancellationToken::new(),

@@ -7,10 +7,11 @@ use std::time::UNIX_EPOCH;
 
 use rutter_config::Config;
 use rutter_core::{Env, Limits, Mode, Prefix, Session, Settings, TurnOptions};
-use rutter_protocol::{Caller, Code, RpcError};
+use rutter_protocol::{Caller, Code, Preview, RpcError, new_input_id};
 use rutter_runtime::{Run, system_prompt};
 use rutter_sandbox::{Places, Policy};
 
+use crate::admission::target;
 use crate::errors::{self, blocking};
 use crate::host::Host;
 use crate::slot::Slot;
@@ -22,6 +23,17 @@ pub(crate) fn kept(session: &Session) -> TurnOptions {
 }
 
 impl Host {
+    pub(crate) async fn preview(
+        self: &Arc<Self>,
+        Preview { session, mut options, caller }: Preview,
+    ) -> Result<Settings, RpcError> {
+        let slot = self.slot(&target(session.as_ref(), &new_input_id()));
+        if session.is_some() {
+            options = options.or(slot.open().await?.journal.read(kept));
+        }
+        Ok(self.prepare(&slot, options, &caller).await?.0)
+    }
+
     /// It changes nothing, so a mistake in the config leaves no trace in the log.
     pub(crate) async fn prepare(
         self: &Arc<Self>,
@@ -53,6 +65,8 @@ impl Host {
                 limits: options.limits,
                 ask: options.ask.unwrap_or(false),
                 keep_jobs: options.keep_jobs.unwrap_or(false),
+                context_window: rutter_models::context_window(&choice.origin, &choice.tuning),
+                price: rutter_models::price(&choice.origin, &choice.tuning),
                 date: jiff::ZonedDateTime::now().date().to_string(),
             };
 

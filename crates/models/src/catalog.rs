@@ -1,6 +1,6 @@
 //! What a model's name says about its limits and abilities.
 
-use rutter_core::{Effort, Origin};
+use rutter_core::{Effort, Origin, Price};
 
 use crate::Tuning;
 
@@ -67,6 +67,28 @@ const OUTPUT_TOKENS: &[(&[&str], u64)] = &[
     (&["claude-opus-4-0", "claude-opus-4-1", "claude-opus-4-20250514"], 32_000),
     (&["claude", "deepseek-v4"], 64_000),
 ];
+
+/// List prices by preset and exact name, as a near name may cost something else.
+const PRICES: &[(&str, &str, Price)] = &[
+    ("anthropic", "claude-opus-5-5", cents(400, 20, 500, 2000)),
+    ("anthropic", "claude-opus-5", cents(500, 50, 625, 2500)),
+];
+
+const fn cents(input: u64, cached: u64, cache_write: u64, output: u64) -> Price {
+    const CENT: u64 = 10_000;
+    Price {
+        input: input * CENT,
+        cached: cached * CENT,
+        cache_write: cache_write * CENT,
+        output: output * CENT,
+    }
+}
+
+pub fn price(origin: &Origin, tuning: &Tuning) -> Option<Price> {
+    let listed =
+        PRICES.iter().find(|(provider, model, _)| origin.provider == *provider && origin.model == *model);
+    tuning.price.or(listed.map(|row| row.2))
+}
 
 /// A model's name in the tables' spelling: lower case, `-` for `.`, and no gateway's prefix.
 pub struct Name(String);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use rutter_core::{Effort, Protocol};
+use rutter_core::{Effort, Price, Protocol};
 use serde_json::{Map, Value};
 
 /// A key or a header's value. `Debug` does not show it.
@@ -34,6 +34,7 @@ pub struct Tuning {
     pub effort: Option<Effort>,
     pub context_window: Option<u64>,
     pub max_output_tokens: Option<u64>,
+    pub price: Option<Price>,
     /// Further top-level fields of every request.
     pub extra_body: Map<String, Value>,
 }

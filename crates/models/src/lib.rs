@@ -21,7 +21,7 @@ mod surrogates;
 mod transcript;
 mod wire;
 
-pub use catalog::context_window;
+pub use catalog::{context_window, price};
 pub use encoder::{ENCODER, EncodeError, Encoder};
 pub use endpoint::*;
 pub use http::{Http, ListedModel};

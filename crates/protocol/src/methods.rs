@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use rutter_core::ContextShare;
 use rutter_core::{
     CallId, Decision, Delta, Digest, Env, Event, Grant, Head, Image, InputId, Job, Message, ParkedCall,
-    Prompt, Seq, SessionId, Settings, Summary, TurnOptions,
+    Prompt, Seq, SessionId, Settings, Spending, Summary, TurnOptions, Unsent,
 };
 use serde::{Deserialize, Serialize};
 
@@ -108,7 +109,40 @@ methods! {
     "job/stop": StopJob { pub session: SessionId, pub job: CallId } -> ();
 
     /// Most recently used first.
-    "session/list": ListSessions { pub workspace: Option<PathBuf>, pub limit: Option<u32> } -> Vec<Listed>;
+    #[derive(Default)]
+    "session/list": ListSessions {
+        pub workspace: Option<PathBuf>,
+        pub limit: Option<u32>,
+        /// Only sessions whose text holds all of these words, in any letter case.
+        pub search: Option<String>,
+        /// Archived sessions too.
+        #[serde(default)]
+        pub archived: bool,
+    } -> Vec<Listed>;
+
+    "session/rename": Rename { pub session: SessionId, pub id: InputId, pub title: String } -> ();
+
+    "session/archive": Archive { pub session: SessionId, pub id: InputId, pub archived: bool } -> ();
+
+    /// For good. It is refused while a turn runs.
+    "session/delete": Delete { pub session: SessionId } -> ();
+
+    /// The end of the log, at once however long it is.
+    "session/head": GetHead { pub session: SessionId } -> Head;
+
+    /// Where the tokens of the next request would go.
+    "session/context": GetContext { pub session: SessionId } -> Vec<ContextShare>;
+
+    /// What a turn with these options would run with, or why it could not start. It changes nothing.
+    "turn/preview": Preview {
+        pub session: Option<SessionId>,
+        #[serde(default)]
+        pub options: TurnOptions,
+        pub caller: Caller,
+    } -> Settings;
+
+    /// Asks each usable provider, which can take ten seconds.
+    "model/list": ListModels { pub provider: Option<String>, pub caller: Caller } -> Models;
 
     /// Notifies the caller of every event after `after`, once each and in order, and of deltas.
     "session/subscribe": Subscribe { pub session: SessionId, pub after: Seq } -> ();
@@ -196,6 +230,9 @@ pub struct Listed {
     pub id: SessionId,
     #[serde(flatten)]
     pub summary: Summary,
+    /// A line that a search found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -207,6 +244,11 @@ pub struct State {
     /// The approvals and questions that await a person.
     pub prompts: Vec<Prompt>,
     pub parked: Vec<ParkedCall>,
+    /// Accepted, but not yet sent to the model.
+    pub unsent: Vec<Unsent>,
+    pub spending: Spending,
+    /// The task list: null, or an array of `{text, status}` with status `pending`, `in_progress` or `done`.
+    pub tasks: serde_json::Value,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -227,4 +269,20 @@ pub struct StoredRecord {
     /// The blobs that it needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blobs: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Models {
+    pub models: Vec<ModelEntry>,
+    /// For each provider that should have answered and did not, why.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModelEntry {
+    /// `provider/model`.
+    pub name: String,
+    pub context_window: Option<u64>,
+    /// A new session would use it.
+    pub current: bool,
 }

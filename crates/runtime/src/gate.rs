@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rutter_core::{Passage, Permission};
+use rutter_core::{Fact, Passage, Permission};
 use rutter_sandbox::{Gate, Policy};
 use rutter_tools::Halted;
 
@@ -36,7 +36,7 @@ async fn look_or_ask(journal: Arc<Journal>, wanted: Permission) -> Result<Passag
     let passage = journal.decide(|draft| {
         let passage = draft.session.passage(&wanted);
         if let Passage::Unasked(request) = &passage {
-            draft.stage([request.clone()]);
+            draft.stage([Fact::ApprovalRequested(request.clone())]);
         }
         passage
     })?;

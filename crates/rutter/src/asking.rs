@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal};
 
-use rutter_core::{Grant, Prompt, Seq, SessionId};
+use rutter_core::{CallId, Grant, Prompt, Seq, SessionId};
 use rutter_protocol::{Answer, Approve, Caller, Client, ClientError, GetState, new_input_id, view};
 use tokio::sync::mpsc;
 
@@ -11,9 +11,10 @@ use crate::failure::Failure;
 use crate::output;
 use crate::surroundings::Surroundings;
 
+/// A person's word on one prompt.
 pub enum Reply {
-    Grant(Grant, Option<String>),
-    Text(String),
+    Grant { approval: Seq, grant: Grant, note: Option<String> },
+    Text { call: CallId, text: String },
 }
 
 /// The person's terminal, which is there even when stdin is a pipe.
@@ -61,8 +62,10 @@ impl Terminal {
         }
         self.lines = None;
         match prompt {
-            Prompt::Approval { .. } => Reply::Grant(Grant::Deny, None),
-            Prompt::Question { .. } => Reply::Text("(no answer; choose for yourself)".to_owned()),
+            &Prompt::Approval { id, .. } => Reply::Grant { approval: id, grant: Grant::Deny, note: None },
+            Prompt::Question { call, .. } => {
+                Reply::Text { call: call.clone(), text: "(no answer; choose for yourself)".into() }
+            }
         }
     }
 }
@@ -78,37 +81,38 @@ fn hint(prompt: &Prompt) -> &'static str {
 }
 
 fn understand(prompt: &Prompt, line: &str) -> Option<Reply> {
-    if let Prompt::Question { question, .. } = prompt {
-        let choice =
-            line.parse::<usize>().ok().and_then(|number| question.choices.get(number.checked_sub(1)?));
-        return (!line.is_empty()).then(|| Reply::Text(choice.map_or(line, String::as_str).to_owned()));
-    }
-    let (word, rest) = line.split_once([' ', ',']).map_or((line, ""), |(word, rest)| (word, rest.trim()));
-    match (word.to_lowercase().as_str(), rest) {
-        ("y" | "yes", "") => Some(Reply::Grant(Grant::Once, None)),
-        ("s" | "session", "") => Some(Reply::Grant(Grant::Session, None)),
-        ("a" | "always", "") => Some(Reply::Grant(Grant::Always, None)),
-        ("n" | "no", note) => Some(Reply::Grant(Grant::Deny, (!note.is_empty()).then(|| note.to_owned()))),
-        _ => None,
-    }
+    let approval = match prompt {
+        Prompt::Approval { id, .. } => *id,
+        Prompt::Question { call, question } => {
+            let choice =
+                line.parse::<usize>().ok().and_then(|number| question.choices.get(number.checked_sub(1)?));
+            let text = choice.map_or(line, String::as_str).to_owned();
+            return (!line.is_empty()).then(|| Reply::Text { call: call.clone(), text });
+        }
+    };
+    let (word, note) = line.split_once([' ', ',']).map_or((line, ""), |(word, rest)| (word, rest.trim()));
+    let grant = match (word.to_lowercase().as_str(), note) {
+        ("y" | "yes", "") => Grant::Once,
+        ("s" | "session", "") => Grant::Session,
+        ("a" | "always", "") => Grant::Always,
+        ("n" | "no", _) => Grant::Deny,
+        _ => return None,
+    };
+    Some(Reply::Grant { approval, grant, note: (!note.is_empty()).then(|| note.to_owned()) })
 }
 
 pub async fn send(
     client: &mut Client,
     session: SessionId,
-    prompt: &Prompt,
     reply: Reply,
     caller: Caller,
 ) -> Result<(), ClientError> {
     let id = new_input_id();
-    match (prompt, reply) {
-        (&Prompt::Approval { id: approval, .. }, Reply::Grant(grant, note)) => {
+    match reply {
+        Reply::Grant { approval, grant, note } => {
             client.call(&Approve { session, id, approval, grant, note, caller }).await
         }
-        (Prompt::Question { call, .. }, Reply::Text(text)) => {
-            client.call(&Answer { session, id, call: call.clone(), text, caller }).await
-        }
-        _ => Ok(()),
+        Reply::Text { call, text } => client.call(&Answer { session, id, call, text, caller }).await,
     }
 }
 
@@ -146,12 +150,12 @@ pub async fn decide(
     prompts.retain(
         |prompt| matches!(prompt, Prompt::Approval { id, .. } if wanted.is_none_or(|wanted| wanted == *id)),
     );
-    let [prompt] = &prompts[..] else {
+    let [prompt @ Prompt::Approval { id, .. }] = &prompts[..] else {
         let problem =
             if prompts.is_empty() { "is not waiting for that" } else { "is waiting for several approvals" };
         return Err(Failure::usage(format!("session {session} {problem}; see `rutter pending {session}`")));
     };
-    send(&mut client, session, prompt, Reply::Grant(grant, note), here.caller(None)?).await?;
+    send(&mut client, session, Reply::Grant { approval: *id, grant, note }, here.caller(None)?).await?;
     output::note(format_args!("{}\n{}", view::prompt(prompt), view::grant_words(grant)));
     Ok(())
 }
@@ -163,5 +167,5 @@ pub async fn answer(session: SessionId, text: &str, here: &Surroundings) -> Resu
     let question =
         question.ok_or_else(|| Failure::usage(format!("session {session} has asked no question")))?;
     let reply = understand(question, text.trim()).ok_or_else(|| Failure::usage("the answer is empty"))?;
-    Ok(send(&mut client, session, question, reply, here.caller(None)?).await?)
+    Ok(send(&mut client, session, reply, here.caller(None)?).await?)
 }

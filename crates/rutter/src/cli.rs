@@ -8,14 +8,18 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
 use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
 
-use crate::{host, jobs, models, setup, trust};
+use crate::{host, jobs, library, models, setup, trust, tui};
 
 /// A local-first agent workspace. Every step is logged before it happens.
+///
+/// With no command, it opens the terminal UI.
 #[derive(Parser)]
-#[command(name = "rutter", version)]
+#[command(name = "rutter", version, args_conflicts_with_subcommands = true)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub tui: tui::Args,
 }
 
 #[derive(Subcommand)]
@@ -74,14 +78,18 @@ pub enum Command {
     /// Consent to this project's own configuration
     Trust(trust::Args),
     /// List sessions, newest first
-    Sessions {
-        /// Print a JSON array
+    Sessions(library::ListArgs),
+    /// Give a session a title
+    Rename { session: SessionId, title: String },
+    /// Leave a session out of the list until it is used again
+    Archive {
+        session: SessionId,
+        /// Bring it back
         #[arg(long)]
-        json: bool,
-        /// List this many at most
-        #[arg(short = 'n', long, value_name = "N")]
-        limit: Option<u32>,
+        undo: bool,
     },
+    /// Delete a session for good
+    Delete { session: SessionId },
     /// Show a session's transcript
     Log {
         session: SessionId,
@@ -162,7 +170,7 @@ pub struct RunArgs {
 }
 
 #[derive(Args)]
-pub struct TurnFlags {
+pub struct SessionFlags {
     /// The model to use from now on
     #[arg(short, long, value_name = "PROVIDER/MODEL")]
     pub model: Option<String>,
@@ -172,15 +180,22 @@ pub struct TurnFlags {
     /// How far the tools may reach [default: workspace]
     #[arg(long, value_parser = one_of::<Mode>(Mode::WORDS))]
     pub mode: Option<Mode>,
-    /// Fail after this many replies of the model
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    pub max_steps: Option<u64>,
-    /// Fail after this long
-    #[arg(long = "timeout", value_name = "SECONDS", value_parser = seconds_as_millis)]
-    pub timeout_ms: Option<u64>,
     /// Work in this directory
     #[arg(short = 'C', value_name = "DIR")]
     pub directory: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct TurnFlags {
+    #[command(flatten)]
+    pub kept: SessionFlags,
+    /// Fail after this many replies of the model
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub max_steps: Option<u64>,
+    /// Fail after this long, not counting waits for an approval or an answer
+    #[arg(long = "timeout", value_name = "SECONDS", value_parser = seconds_as_millis)]
+    pub timeout_ms: Option<u64>,
+
     /// Wait for `rutter approve` and `answer` even with no terminal
     #[arg(long)]
     pub ask: bool,

@@ -139,13 +139,13 @@ impl<'a> Follower<'a> {
         let asked = self.terminal.as_mut().zip(self.prompt.as_ref());
         let replied = async {
             let Some((terminal, prompt)) = asked else { return std::future::pending().await };
-            (prompt.clone(), terminal.reply(prompt).await)
+            terminal.reply(prompt).await
         };
         let notification = tokio::select! {
             notification = self.client.notification() => notification?,
             _ = self.interrupts.recv() => return self.cancel().await,
-            (prompt, reply) = replied => {
-                match asking::send(&mut self.client, self.session.clone(), &prompt, reply, self.caller.clone()).await {
+            reply = replied => {
+                match asking::send(&mut self.client, self.session.clone(), reply, self.caller.clone()).await {
                     Err(ClientError::Refused(refusal)) => self.progress.warn(&refusal.message),
                     sent => sent?,
                 }

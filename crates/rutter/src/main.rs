@@ -8,6 +8,7 @@ mod failure;
 mod follow;
 mod host;
 mod jobs;
+mod library;
 mod models;
 mod output;
 mod progress;
@@ -18,11 +19,13 @@ mod setup;
 mod surroundings;
 mod transcript;
 mod trust;
+mod tui;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use rutter_core::Grant;
+use rutter_protocol::{Archive, Delete, Rename, new_input_id};
 
 use crate::cli::{Cli, Command, HostCommand};
 use crate::failure::Failure;
@@ -32,25 +35,26 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == rutter_sandbox::GUEST_ARG) {
         return rutter_sandbox::guest_main();
     }
-    start(Cli::parse().command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    start(Cli::parse()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
-fn start(command: Command) -> Result<(), Failure> {
-    let mut builder = if let Command::Host(HostCommand::Serve(serve)) = &command {
+fn start(cli: Cli) -> Result<(), Failure> {
+    let mut builder = if let Some(Command::Host(HostCommand::Serve(serve))) = &cli.command {
         serve.detach();
         tokio::runtime::Builder::new_multi_thread()
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
     let runtime = builder.enable_all().build().map_err(Failure::failed)?;
-    let result = runtime.block_on(execute(command));
+    let result = runtime.block_on(execute(cli));
     // A thread that is blocked on stdin or a dead disk must not keep the process alive.
     runtime.shutdown_background();
     result
 }
 
-async fn execute(command: Command) -> Result<(), Failure> {
+async fn execute(cli: Cli) -> Result<(), Failure> {
     let here = &Surroundings::find()?;
+    let Some(command) = cli.command else { return tui::run(cli.tui, here).await };
     match command {
         Command::Run(args) => run::run(args, here).await,
         Command::Resume { session, flags } => run::resume(session, flags, here).await,
@@ -68,7 +72,12 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Answer { session, text } => asking::answer(session, &text, here).await,
         Command::Jobs(args) => jobs::run(args, here).await,
         Command::Trust(args) => trust::run(args, here).await,
-        Command::Sessions { json, limit } => sessions::list(json, limit, here).await,
+        Command::Sessions(args) => library::list(args, here).await,
+        Command::Rename { session, title } => here.call(Rename { session, id: new_input_id(), title }).await,
+        Command::Archive { session, undo } => {
+            here.call(Archive { session, id: new_input_id(), archived: !undo }).await
+        }
+        Command::Delete { session } => here.call(Delete { session }).await,
         Command::Log { session, json, full } => sessions::log(session, json, full, here).await,
         Command::Request { session, number } => sessions::request(session, number, here).await,
         Command::Verify { session } => sessions::verify(session, here).await,

@@ -8,28 +8,37 @@ use rutter_protocol::{
 };
 
 use crate::asking::Terminal;
-use crate::cli::{RunArgs, TurnFlags};
+use crate::cli::{RunArgs, SessionFlags, TurnFlags};
 use crate::failure::Failure;
 use crate::follow::{Follower, MAX_HOST_RESTARTS};
 use crate::surroundings::Surroundings;
 use crate::{prompt, setup};
 
-impl TurnFlags {
-    fn options(&self, caller: &Caller) -> TurnOptions {
+impl SessionFlags {
+    pub fn options(&self, caller: &Caller) -> TurnOptions {
         TurnOptions {
             workspace: self.directory.is_some().then(|| caller.directory.clone()),
             mode: self.mode,
             model: self.model.clone(),
             effort: self.effort,
+            ..TurnOptions::default()
+        }
+    }
+}
+
+impl TurnFlags {
+    fn options(&self, caller: &Caller) -> TurnOptions {
+        TurnOptions {
             ask: Some(self.ask || (!self.no_ask && Terminal::find().is_some())),
             keep_jobs: self.keep_jobs.then_some(true),
             limits: Limits { max_steps: self.max_steps, timeout_ms: self.timeout_ms },
+            ..self.kept.options(caller)
         }
     }
 }
 
 pub async fn run(args: RunArgs, here: &Surroundings) -> Result<(), Failure> {
-    let caller = here.caller(args.flags.directory.as_deref())?;
+    let caller = here.caller(args.flags.kept.directory.as_deref())?;
     let text = prompt::text(&args.prompt).await?;
     let mut client = here.connect().await?;
     let mut message = Message { text, options: args.flags.options(&caller), ..Message::default() };
@@ -45,7 +54,7 @@ pub async fn run(args: RunArgs, here: &Surroundings) -> Result<(), Failure> {
 }
 
 pub async fn resume(session: SessionId, flags: TurnFlags, here: &Surroundings) -> Result<(), Failure> {
-    let caller = here.caller(flags.directory.as_deref())?;
+    let caller = here.caller(flags.kept.directory.as_deref())?;
     let mut client = here.connect().await?;
     let request = ResumeTurn { session, options: flags.options(&caller), caller };
     let (started, restarts) = start(&mut client, &request, here).await?;
@@ -75,9 +84,14 @@ async fn start(
     }
 }
 
-async fn latest(client: &mut Client, caller: &Caller) -> Result<SessionId, Failure> {
-    let found =
-        client.call(&ListSessions { workspace: Some(caller.directory.clone()), limit: Some(1) }).await?;
+pub async fn latest(client: &mut Client, caller: &Caller) -> Result<SessionId, Failure> {
+    let found = client
+        .call(&ListSessions {
+            workspace: Some(caller.directory.clone()),
+            limit: Some(1),
+            ..ListSessions::default()
+        })
+        .await?;
     let none = || {
         Failure::usage(format!(
             "{} has no session to continue; leave --continue out",

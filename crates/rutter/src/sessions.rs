@@ -1,39 +1,15 @@
-//! The commands that list, read, check and settle sessions.
+//! The commands that read, check and settle sessions.
 
 use rutter_core::{CallId, Decision, Digest, Millis, SessionId, text};
 use rutter_protocol::{
-    CancelTurn, ClientError, Code, GetBlob, GetState, ListSessions, Listed, ReadEvents, RebuildRequest,
-    Resolve, Verify, new_input_id,
+    CancelTurn, ClientError, Code, GetBlob, GetState, ListSessions, ReadEvents, RebuildRequest, Resolve,
+    Verify, new_input_id,
 };
 
 use crate::failure::Failure;
 use crate::output;
 use crate::surroundings::Surroundings;
 use crate::transcript::Transcript;
-
-pub async fn list(json: bool, limit: Option<u32>, here: &Surroundings) -> Result<(), Failure> {
-    let sessions = here.connect().await?.call(&ListSessions { workspace: None, limit }).await?;
-    if json {
-        return output::json(&sessions);
-    }
-    if sessions.is_empty() {
-        output::note("no sessions yet; start one with: rutter run \"PROMPT\"");
-        return Ok(());
-    }
-    let row = |cells: [&str; 5]| {
-        let [id, status, time, folder, title] = cells;
-        let folder = console::pad_str(folder, 16, console::Alignment::Left, Some("…"));
-        output::line(format_args!("{id:12}  {status:11}  {time:16}  {folder}  {title}"))
-    };
-    row(["ID", "STATUS", "UPDATED", "WORKSPACE", "TITLE"])?;
-    for Listed { id, summary } in &sessions {
-        let status = if summary.damage.is_some() { "damaged" } else { summary.status.as_str() };
-        let folder = summary.workspace.file_name().unwrap_or(summary.workspace.as_os_str()).to_string_lossy();
-        let (folder, title) = (text::one_line(&folder, 64), text::one_line(&summary.title, 60));
-        row([id.as_str(), status, &local_time(summary.updated_at), &folder, &title])?;
-    }
-    Ok(())
-}
 
 pub fn local_time(at: Millis) -> String {
     let instant = jiff::Timestamp::from_millisecond(at as i64).unwrap_or_default();
@@ -84,7 +60,7 @@ pub async fn verify(session: Option<SessionId>, here: &Surroundings) -> Result<(
     let sessions = match session {
         Some(session) => vec![session],
         None => {
-            let all = client.call(&ListSessions { workspace: None, limit: None }).await?;
+            let all = client.call(&ListSessions { archived: true, ..ListSessions::default() }).await?;
             all.into_iter().map(|listed| listed.id).collect()
         }
     };

@@ -1,7 +1,7 @@
 //! Where this process stands.
 
 use rutter_core::Env;
-use rutter_protocol::{Caller, Client, StateRoot};
+use rutter_protocol::{Caller, Client, Method, StateRoot};
 
 use crate::failure::Failure;
 
@@ -21,6 +21,11 @@ impl Surroundings {
 
     pub async fn connect(&self) -> Result<Client, Failure> {
         Ok(Client::connect(&self.root).await?)
+    }
+
+    /// Makes one request.
+    pub async fn call<M: Method>(&self, request: M) -> Result<M::Reply, Failure> {
+        Ok(self.connect().await?.call(&request).await?)
     }
 
     /// This process as the Host will know it, standing in `directory` if that is given.

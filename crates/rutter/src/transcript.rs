@@ -88,7 +88,9 @@ impl Transcript {
                     reason.as_deref().map(|reason| format!("\n{}", fenced(reason))).unwrap_or_default();
                 format!("*Turn {outcome}; tokens: {usage}.*{reason}")
             }
-            Fact::CancelRequested
+            Fact::SessionRenamed { .. }
+            | Fact::SessionArchived { .. }
+            | Fact::CancelRequested
             | Fact::Prefix(_)
             | Fact::ModelRequest
             | Fact::ToolDispatch { .. }

@@ -144,6 +144,13 @@ async fn a_session_continues_its_base(store: &dyn Store) {
 
     let forged = Base { head: Head { seq: 1, digest: Digest::START }, ..early };
     assert_eq!(store.create(&"forged".parse().unwrap(), Some(forged)).await, Err(StoreError::Conflict(3)));
+
+    for deleted in [&trunk, &branch, &low] {
+        store.delete(&deleted.id).await.unwrap();
+        assert_eq!(store.head(&deleted.id).await, Err(StoreError::NoSession(deleted.id.clone())));
+    }
+    assert_eq!(twig.texts().await, ["1", "2", "b", "t"]);
+    assert_eq!(Writer::new(store, "low", None).await.texts().await, [""; 0]);
 }
 
 async fn the_inbox_keeps_order_and_no_duplicate(store: &dyn Store) {
@@ -163,7 +170,13 @@ async fn the_list_is_newest_first(store: &dyn Store) {
     for (id, workspace, status, updated_at) in
         [("a", "/x", Status::Idle, 2), ("b", "/y", Status::Running, 3), ("c", "/x", Status::Running, 1)]
     {
-        let summary = Summary { workspace: workspace.into(), status, updated_at, ..Summary::default() };
+        let summary = Summary {
+            workspace: workspace.into(),
+            status,
+            updated_at,
+            archived: id == "c",
+            ..Summary::default()
+        };
         let writer = Writer::new(store, id, None).await;
         writer.append(Commit { summary: Some(summary), ..Commit::default() }).await.unwrap();
         writer.append(writer.seal(&["x"]).await).await.unwrap();
@@ -172,8 +185,9 @@ async fn the_list_is_newest_first(store: &dyn Store) {
         store.list(filter).await.unwrap().iter().map(|(id, _)| id.as_str()).collect::<String>()
     };
     assert_eq!(ids(Filter::default()).await, "bac");
+    assert_eq!(ids(Filter { hide_archived: true, ..Filter::default() }).await, "ba");
     assert_eq!(ids(Filter { status: Some(Status::Running), ..Filter::default() }).await, "bc");
-    assert_eq!(ids(Filter { workspace: Some("/x".into()), status: None, limit: Some(1) }).await, "a");
+    assert_eq!(ids(Filter { workspace: Some("/x".into()), limit: Some(1), ..Filter::default() }).await, "a");
 }
 
 async fn blobs_are_named_by_content(store: &dyn Store) {

@@ -56,6 +56,7 @@ pub struct Commit {
 pub struct Filter {
     pub workspace: Option<PathBuf>,
     pub status: Option<Status>,
+    pub hide_archived: bool,
     pub limit: Option<u32>,
 }
 
@@ -86,6 +87,9 @@ pub trait Log: Send + Sync {
 
     /// In the order posted.
     async fn inbox(&self, session: &SessionId) -> Result<Vec<(InputId, Input)>, StoreError>;
+
+    /// The session is gone, but those that start from it keep the events that they share.
+    async fn delete(&self, session: &SessionId) -> Result<(), StoreError>;
 
     /// Most recently used first.
     async fn list(&self, filter: Filter) -> Result<Vec<(SessionId, Summary)>, StoreError>;

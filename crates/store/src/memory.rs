@@ -98,11 +98,16 @@ impl Log for MemoryStore {
         self.with(session, |stored| stored.inbox.clone())
     }
 
+    async fn delete(&self, session: &SessionId) -> Result<(), StoreError> {
+        self.sessions.lock().remove(session).map(drop).ok_or_else(|| StoreError::NoSession(session.clone()))
+    }
+
     async fn list(&self, filter: Filter) -> Result<Vec<(SessionId, Summary)>, StoreError> {
         let sessions = self.sessions.lock();
         let mut found: Vec<_> = sessions
             .iter()
             .filter_map(|(id, stored)| Some((id.clone(), stored.summary.clone()?)))
+            .filter(|(_, summary)| !(filter.hide_archived && summary.archived))
             .filter(|(_, summary)| filter.status.is_none_or(|status| status == summary.status))
             .filter(|(_, summary)| {
                 filter.workspace.as_ref().is_none_or(|folder| *folder == summary.workspace)

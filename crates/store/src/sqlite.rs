@@ -1,6 +1,7 @@
 //! The local back end: one SQLite database in WAL mode.
 
 mod schema;
+mod search;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 use rutter_core::{Digest, Head, Input, InputId, Seq, SessionId, Status, Summary};
 
+pub use self::search::{Indexed, SearchIndex};
 use crate::{Base, Blobs, Commit, Epoch, Filter, Log, MAX_BLOB_BYTES, Record, StoreError};
 
 const PAGE_RECORDS: u32 = 512;
@@ -221,11 +223,12 @@ impl Log for SqliteStore {
                     .execute(params![last.seq, last.digest.0, row.key])?;
             }
             if let Some(summary) = &commit.summary {
-                db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?)")?.execute(params![
+                db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
                     row.key,
                     summary.status.as_str(),
                     summary.workspace.to_string_lossy(),
                     summary.updated_at,
+                    summary.archived,
                     serde_json::to_string(summary)?,
                 ])?;
             }
@@ -275,14 +278,48 @@ impl Log for SqliteStore {
         .await
     }
 
+    async fn delete(&self, session: &SessionId) -> Result<(), StoreError> {
+        let session = session.clone();
+        self.change(Durable::Now, move |db| {
+            let key = find(db, &session)?.key;
+            db.execute("DELETE FROM summaries WHERE session = ?", [key])?;
+            db.execute("DELETE FROM inbox WHERE session = ?", [key])?;
+            db.execute("UPDATE sessions SET id = NULL WHERE key = ?", [key])?;
+            // Its own base may be a deleted session that only it still needed.
+            let mut next = Some(key);
+            while let Some(key) = next.take() {
+                let shared: Option<Seq> =
+                    db.query_row("SELECT max(base_seq) FROM sessions WHERE base = ?", [key], |row| {
+                        row.get(0)
+                    })?;
+                let range = [place(key, shared.unwrap_or(0)), place(key, MAX_SEQ)];
+                db.execute("DELETE FROM events WHERE place > ? AND place <= ?", range)?;
+                if shared.is_none() {
+                    let base: Option<u64> =
+                        db.query_row("DELETE FROM sessions WHERE key = ? RETURNING base", [key], |row| {
+                            row.get(0)
+                        })?;
+                    next = db
+                        .query_row("SELECT key FROM sessions WHERE key = ? AND id IS NULL", [base], |row| {
+                            row.get(0)
+                        })
+                        .optional()?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
     async fn list(&self, filter: Filter) -> Result<Vec<(SessionId, Summary)>, StoreError> {
         self.query(move |db| {
             // Spelled out for each case, so that SQLite picks the index.
             let sql = format!(
-                "SELECT id, summary FROM summaries JOIN sessions ON key = session WHERE {} AND {}
+                "SELECT id, summary FROM summaries JOIN sessions ON key = session WHERE {} AND {} AND {}
                  ORDER BY updated_at DESC, session DESC LIMIT ?3",
                 if filter.workspace.is_some() { "workspace = ?1" } else { "TRUE" },
                 if filter.status.is_some() { "status = ?2" } else { "TRUE" },
+                if filter.hide_archived { "NOT archived" } else { "TRUE" },
             );
             let workspace = filter.workspace.as_deref().map(Path::to_string_lossy);
             let values =

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rutter_core::{CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId};
-use rutter_store::{Filter, Log};
+use rutter_store::{Blobs, Filter, Log};
 use serde_json::Value;
 
 use super::model::closes_job;
 use super::tools::file_of;
 use super::world::{Act, Job, World};
-use crate::{Replay, Update, rebuild_request, verify};
+use crate::{Replay, Update, rebuild_request};
 
 /// What the schedules must meet between them, or they prove too little.
 pub const CASES: &[&str] = &[
@@ -50,10 +50,10 @@ pub async fn check(world: &World) {
             false
         };
         let read = replay.read(&world.disk, id, collect).await;
-        world.require(
-            read.is_ok() && verify(&world.disk, id).await.is_ok(),
-            format_args!("{id} is damaged: {read:?}"),
-        );
+        world.require(read.is_ok(), format_args!("{id} is damaged: {read:?}"));
+        for blob in events.iter().flat_map(|event| event.fact.blobs()) {
+            world.require(world.disk.get(blob).await.is_ok(), "an event names a blob that is not stored");
+        }
         let live = world.state().live.remove(id);
         world.require(live.as_ref() == Some(&replay.session), "replay differs from the live state");
         let listed = world.disk.list(Filter::default()).await.unwrap();

@@ -38,7 +38,7 @@ impl TrustingModel {
         let (mut open, mut results) = (BTreeSet::<Job>::new(), 0);
         for message in messages {
             let text = message["content"].as_str().unwrap_or_default();
-            if message["role"] == "user" {
+            if message["role"] == "user" && text.starts_with("do ") {
                 open.extend(text.split_whitespace().filter_map(|word| word.parse::<Job>().ok()));
             } else if let Some(id) = message["tool_call_id"].as_str() {
                 results += 1;

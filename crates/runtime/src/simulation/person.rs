@@ -56,6 +56,8 @@ fn settings() -> Settings {
         limits: Limits::default(),
         ask: true,
         keep_jobs: false,
+        context_window: 100_000,
+        price: None,
         date,
     }
 }

@@ -60,6 +60,10 @@ impl Log for Life {
         self.cross(self.world.disk.inbox(session)).await?
     }
 
+    async fn delete(&self, session: &SessionId) -> Result<(), StoreError> {
+        self.cross(self.world.disk.delete(session)).await?
+    }
+
     async fn list(&self, filter: Filter) -> Result<Vec<(SessionId, Summary)>, StoreError> {
         self.cross(self.world.disk.list(filter)).await?
     }

@@ -82,3 +82,34 @@ fn help_version_and_completions_need_no_host() {
     assert_holds(&world.rutter(&["--version"]).exits(0).stdout, &[env!("CARGO_PKG_VERSION")]);
     assert_eq!(world.host_pid(), None);
 }
+
+#[test]
+fn a_search_finds_any_substring_and_follows_renames_archives_and_deletions() {
+    let world = World::new();
+    let chinese = world.turn(&[], steps!["数据库迁移 is Finished"]);
+    let other = world.turn(&[], steps![crate::world::bash("echo needle-$((6*7)) '\"100%'"), "ok"]);
+    let found = |words: &str| {
+        let listed = world.rutter(&["sessions", "--json", "--search", words]).exits(0).lines().remove(0);
+        listed.as_array().unwrap().iter().map(|session| session["id"].as_str().unwrap()).collect::<String>()
+    };
+    for (words, expected) in [
+        ("迁移", &*chinese),
+        ("据库迁 finished", &chinese),
+        ("DLE-42", &other),
+        ("\"100%", &other),
+        ("迁移 needle", ""),
+        ("a OR b*", ""),
+    ] {
+        assert_eq!(found(words), expected, "{words}");
+    }
+    world.turn(&["--session", &other], steps!["later words"]);
+    world.rutter(&["rename", &chinese, "Billing\nwork"]).exits(0);
+    assert_eq!([found("later"), found("billing work")], [&*other, &chinese]);
+
+    world.rutter(&["archive", &chinese]).exits(0);
+    world.rutter(&["delete", &other]).exits(0);
+    assert_eq!((world.sessions().len(), found("later")), (0, String::new()));
+    world.rutter(&["log", &other]).fails(2, &["no session"]);
+    world.turn(&["--session", &chinese], steps!["ok"]);
+    assert_eq!(world.sessions()[0]["title"], "Billing work");
+}

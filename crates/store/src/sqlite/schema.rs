@@ -12,7 +12,7 @@ use crate::StoreError;
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE sessions (
         key INTEGER PRIMARY KEY,
-        id TEXT NOT NULL UNIQUE,
+        id TEXT UNIQUE, -- NULL once deleted, while others still start from it
         epoch INTEGER NOT NULL DEFAULT 0,
         base INTEGER,
         base_seq INTEGER NOT NULL,
@@ -33,6 +33,7 @@ const MIGRATIONS: &[&str] = &["
         status TEXT NOT NULL,
         workspace TEXT NOT NULL,
         updated_at INTEGER NOT NULL,
+        archived INTEGER NOT NULL,
         summary TEXT NOT NULL
     ) STRICT;
     CREATE INDEX by_time ON summaries (updated_at);
@@ -46,7 +47,7 @@ pub(super) fn connect(path: &Path) -> Result<Connection, Failure> {
     // macOS needs `fullfsync` for a sync to reach the disk; elsewhere it does nothing.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 8388608;",
+         PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
     )?;
     Ok(connection)
 }
