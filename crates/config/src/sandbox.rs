@@ -4,6 +4,7 @@ mod entries;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -140,10 +141,13 @@ impl Config {
             }
             grants.push(grant);
         }
+        let usual = PRESETS.iter().flat_map(|preset| preset.key_variables).map(|&name| name.to_owned());
+        let named = self.providers.iter().flat_map(|provider| provider.key_variables.clone());
         let rules = Rules {
             grants,
             hide: settings.hide.iter().map(|path| anchor(path)).collect::<Result<_, _>>()?,
             pass_env: settings.pass_env,
+            key_variables: usual.chain(named).collect::<BTreeSet<_>>().into_iter().collect(),
             quotas: settings.quotas,
             reserved_ports: self.loopback_ports(),
         };

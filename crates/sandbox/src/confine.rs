@@ -1,10 +1,12 @@
 //! From a policy to what the kernel enforces. The Host makes a [`Plan`], and the guest enters it.
 
 mod cgroup;
+mod closed;
 #[cfg(target_os = "linux")]
 mod landlock;
 #[cfg(target_os = "linux")]
 mod linux;
+mod made;
 #[cfg(target_os = "linux")]
 mod mounts;
 mod quotas;
@@ -27,6 +29,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::cgroup::Cgroup;
 #[cfg(target_os = "linux")]
 use self::linux as system;
+pub(crate) use self::made::Made;
 use self::quotas::Limits;
 pub(crate) use self::quotas::Meter;
 #[cfg(target_os = "macos")]

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::Printed;
-use crate::link::{Control, STOP_PATIENCE};
+use crate::link::{Control, Link, STOP_PATIENCE};
 use crate::output::Capture;
 
 pub const MAX_JOBS: usize = 16;
@@ -182,6 +182,11 @@ impl Jobs {
 
     pub(crate) fn running(&self) -> usize {
         running(&self.0.borrow())
+    }
+
+    /// Whether a job is running in another guest than this.
+    pub(crate) fn any_apart_from(&self, link: &Arc<Link>) -> bool {
+        self.0.borrow().iter().filter_map(|it| it.control.as_ref()).any(|it| !Arc::ptr_eq(&it.link, link))
     }
 
     pub(crate) fn add(&self, record: Record) {

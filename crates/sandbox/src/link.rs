@@ -43,6 +43,8 @@ pub struct Link {
     inwards: Option<Arc<Tunnels>>,
     meter: Option<Meter>,
     watch: Option<Arc<Watch>>,
+    /// The model has been told that some jobs run in another guest.
+    pub told_apart: AtomicBool,
     closing: AtomicBool,
     abandon: CancellationToken,
     buried: CancellationToken,
@@ -100,6 +102,7 @@ impl Link {
             inwards: own_processes.then(|| tunnels.clone()),
             meter,
             watch: watch.map(Arc::new),
+            told_apart: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             abandon: CancellationToken::new(),
             buried: CancellationToken::new(),
@@ -115,7 +118,9 @@ impl Link {
             tunnels.close_all();
             bury(guest, &routes, (!own_processes).then_some(ids)).await;
             // Its last search must come after the last process.
-            drop(watch);
+            if let Some(watch) = watch {
+                let _ = tokio::task::spawn_blocking(move || watch.finish()).await;
+            }
             buried.cancel();
         });
         Ok(link)
@@ -133,6 +138,7 @@ impl Link {
         let route = Route { reports: sender, session: None };
         self.routes.lock().as_mut().ok_or(io::ErrorKind::BrokenPipe)?.insert(id, route);
         let (began, noted) = (SystemTime::now(), Instant::now());
+        self.watch.iter().for_each(|watch| watch.command_began(began));
         let _ = self.requests.send(request);
         Ok(Remote { reports, began, noted, control: Control { link: self, has_terminal, id } })
     }
@@ -162,15 +168,26 @@ impl Link {
 
 impl Remote {
     /// What the sandbox has denied since this was last asked. Commands that overlap share the blame.
-    pub async fn notes(&mut self, exit: Option<&Exit>, output: &str) -> Vec<String> {
+    pub async fn notes(&mut self, exit: Option<&Exit>, output: &str, is_over: bool) -> Vec<String> {
         let link = &self.control.link;
         let mut notes = link.network.denials_since(std::mem::replace(&mut self.noted, Instant::now()));
         notes.extend(link.meter.as_ref().zip(exit).and_then(|(meter, exit)| meter.met(exit, output)));
         if let Some(watch) = link.watch.clone() {
             let began = self.began;
-            notes.extend(tokio::task::spawn_blocking(move || watch.sweep(began)).await.unwrap_or_default());
+            notes.extend(watch.grants_wanted(output));
+            notes.extend(
+                tokio::task::spawn_blocking(move || watch.sweep(began, is_over)).await.unwrap_or_default(),
+            );
         }
         notes
+    }
+
+    /// Sets aside what a job has planted so far.
+    pub async fn patrol(&self) {
+        if let Some(watch) = self.control.link.watch.clone() {
+            let began = self.began;
+            let _ = tokio::task::spawn_blocking(move || watch.patrol(began)).await;
+        }
     }
 }
 

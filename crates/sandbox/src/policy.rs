@@ -3,6 +3,7 @@
 mod environment;
 pub(crate) mod git;
 pub(crate) mod guards;
+mod index;
 mod layers;
 mod secrets;
 #[cfg(test)]
@@ -61,8 +62,11 @@ struct Ground {
     toolchains: Vec<PathBuf>,
     /// The user's own files that a cache of ours would shadow, by their place in it.
     inherited: Vec<(&'static str, PathBuf)>,
-    /// Where a linked worktree or a submodule keeps its history.
+    /// The top of the repository that the workspace is a subfolder of.
+    enclosing: Option<PathBuf>,
+    /// Where the workspace's history is kept, if that is outside it.
     repository: Option<PathBuf>,
+    git: git::Global,
     /// Every path that a person has let be written in this run, even once. A sweep spares them.
     approved: Mutex<BTreeSet<PathBuf>>,
 }
@@ -84,6 +88,15 @@ pub struct Shape {
     quotas: Quotas,
     /// A mount holds on to a file, not to its name. When one appears or is replaced, a new guest must mount it.
     inodes: Vec<(PathBuf, u64)>,
+}
+
+impl Shape {
+    /// Whether `newer` differs only by new files that are `excused`.
+    pub(crate) fn is_but_for(&self, newer: &Self, excused: impl Fn(&Path) -> bool) -> bool {
+        (&self.workspace, &self.grants, self.quotas) == (&newer.workspace, &newer.grants, newer.quotas)
+            && self.inodes.iter().all(|mounted| newer.inodes.contains(mounted))
+            && newer.inodes.iter().all(|found| self.inodes.contains(found) || excused(&found.0))
+    }
 }
 
 impl Policy {
@@ -110,12 +123,18 @@ impl Policy {
         let home = env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
         let home = home.or_else(std::env::home_dir).map(|home| real(&home));
         let hidden = secrets::hidden(home.as_deref(), env);
+        let enclosing = git::enclosing(&places.workspace, home.as_deref());
         let ground = Ground {
             hidden: hidden.iter().chain(&rules.hide).map(|path| real(path)).collect(),
             scrubbed: secrets::scrubbed(home.as_deref(), env).iter().map(|path| real(path)).collect(),
             toolchains: environment::toolchains(env).collect(),
             inherited: environment::inherited(home.as_deref(), env, &places.workspace),
-            repository: git::repository_elsewhere(&places.workspace),
+            repository: match &enclosing {
+                Some(top) => git::repository_of(top),
+                None => git::repository_elsewhere(&places.workspace),
+            },
+            enclosing,
+            git: git::Global::read(home.as_deref(), env),
             approved: Mutex::default(),
             places,
             tmp: temp.join("tmp"),
@@ -157,8 +176,9 @@ impl Policy {
         if !self.is_confined() {
             return Shape::default();
         }
-        let Ground { places, hidden, scrubbed, .. } = &*self.ground;
-        let guards = guards::at(&places.workspace);
+        let Ground { places, hidden, scrubbed, enclosing, git, .. } = &*self.ground;
+        let mut guards = guards::at(&places.workspace, git);
+        enclosing.iter().for_each(|top| git::guard(top, git, &mut guards));
         let mounted = hidden.iter().chain(scrubbed).chain(guards.iter().map(|guard| &guard.path));
         let mounted = mounted.map(PathBuf::as_path).chain(self.opened());
         Shape {
@@ -189,7 +209,7 @@ impl Policy {
         match wanted {
             _ if !self.is_confined() => Verdict::Allow,
             Permission::Read(path) => self.judge_read(path),
-            Permission::Write(path) => self.judge_write(path, &guards::above(path)),
+            Permission::Write(path) => self.judge_write(path, &guards::above(path, self.git())),
             _ if wanted.is_among(&self.rules.grants) => Verdict::Allow,
             _ => Verdict::Ask("it reaches outside the sandbox"),
         }

@@ -14,6 +14,8 @@ pub struct Rules {
     pub hide: Vec<PathBuf>,
     /// Variables that commands get although they look secret.
     pub pass_env: Vec<String>,
+    /// Where providers' keys are. No command gets them in any mode, unless `pass_env` names them.
+    pub key_variables: Vec<String>,
     pub quotas: Quotas,
     /// Loopback ports that a sandboxed server must never take on the user's machine.
     pub reserved_ports: Vec<u16>,

@@ -123,7 +123,9 @@ impl Running {
             }
             notes.push(format!("What it left running was stopped: {}.", NotStarted::TooManyJobs));
         }
-        notes.extend(self.remote.notes(self.exit.as_ref(), self.capture.last_words()).await);
+        notes.extend(
+            self.remote.notes(self.exit.as_ref(), self.capture.last_words(), self.end.is_some()).await,
+        );
         let Self { remote, mut capture, end, .. } = self;
         let printed = capture.conclude(end.is_none(), show);
         if end.is_some() {

@@ -1,7 +1,9 @@
 //! A session's place to run commands: a guest for each shape of policy, and their jobs.
 
+use std::cell::LazyCell;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::join_all;
@@ -9,6 +11,7 @@ use rutter_core::{CallId, Env, Job};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::confine::Made;
 use crate::jobs::{Jobs, MAX_JOBS};
 use crate::launcher::Site;
 use crate::link::Link;
@@ -19,6 +22,8 @@ use crate::run::Running;
 use crate::{Command, Launcher, Policy, Ran, Shape, Wait, folder};
 
 const MAX_GUESTS: usize = 16;
+const APART: &str = "Access or guarded files have changed, so commands cannot see the processes or Unix sockets of \
+    jobs that began under other terms. Files, TCP ports and the Job tool still reach them.";
 
 /// Starts a guest on first need, and again after it is lost. Dropping it kills every command.
 pub struct Sandbox {
@@ -93,13 +98,28 @@ impl Sandbox {
         self.network.follow(Some(Run { gate, env, reserved_ports: policy.rules().reserved_ports.clone() }));
     }
 
+    /// Finds out whether commands can be confined. Unless a guest is proof of that, it starts the one for `policy`.
+    pub async fn prove(&self, policy: &Policy) -> Result<Option<Guest>, NotStarted> {
+        let is_proof = |member: &Member| member.policy.is_confined() && member.is_alive();
+        if self.pool.lock().await.members.iter().any(is_proof) {
+            return Ok(None);
+        }
+        self.guest(policy).await.map(Some)
+    }
+
     /// The guest for this policy, which is started if need be.
-    pub async fn guest(&self, policy: &Policy) -> Result<Guest, NotStarted> {
+    async fn guest(&self, policy: &Policy) -> Result<Guest, NotStarted> {
         let mut pool = self.pool.lock().await;
-        pool.members.retain(|member| member.link.upgrade().is_some_and(|link| link.is_alive()));
+        pool.members.retain(Member::is_alive);
         let is_standing = pool.standing.as_ref().is_none_or(|standing| policy.is_within(standing));
         let shape = policy.shape();
-        if let Some(member) = pool.members.iter_mut().find(|member| member.shape == shape)
+        // After a command's own `git init`, staying with the jobs is worth more than a mount.
+        let made = LazyCell::new(|| Made::load(policy));
+        let fits = |member: &&mut Member| {
+            member.shape == shape
+                || (!member.is_idle() && member.shape.is_but_for(&shape, |path| made.holds(path)))
+        };
+        if let Some(member) = pool.members.iter_mut().find(fits)
             && let Some(link) = member.link.upgrade()
         {
             member.kept = is_standing.then(|| link.clone());
@@ -137,9 +157,16 @@ impl Sandbox {
         }
         let Guest(link) =
             cancel.run_until_cancelled(self.guest(policy)).await.ok_or(NotStarted::Cancelled)??;
+        let is_apart = policy.is_confined()
+            && cfg!(target_os = "linux")
+            && self.jobs.any_apart_from(&link)
+            && !link.told_apart.swap(true, Ordering::Relaxed);
         let remote = link.start(command).map_err(|error| NotStarted::Refused(error.to_string()))?;
         let running = Running::new(remote, Capture::new(folder::spool_path(&self.dir, call)));
-        running.attend(wait, &self.jobs, Job::started(call.clone(), title), cancel, show).await
+        let mut ran =
+            running.attend(wait, &self.jobs, Job::started(call.clone(), title), cancel, show).await?;
+        ran.notes.extend(is_apart.then(|| APART.into()));
+        Ok(ran)
     }
 
     pub fn jobs(&self) -> Vec<Job> {
@@ -196,6 +223,10 @@ impl Drop for Pool {
 }
 
 impl Member {
+    fn is_alive(&self) -> bool {
+        self.link.upgrade().is_some_and(|link| link.is_alive())
+    }
+
     fn is_idle(&self) -> bool {
         self.link.strong_count() <= usize::from(self.kept.is_some())
     }

@@ -123,14 +123,14 @@ impl Call for BashCall {
         if self.access.unconfined {
             return self.needs_outside("the command asks to leave the sandbox", policy);
         }
-        let permissions = self.access.missing(policy)?;
+        let permissions = self.access.missing(policy, &self.script)?;
         if !permissions.is_empty() {
             return Ok(Some(Needs { permissions, detail: format!("$ {}", self.script) }));
         }
-        match self.sandbox.guest(policy).await {
+        match self.sandbox.prove(policy).await {
             Err(cause @ NotStarted::Confinement(_)) => self.needs_outside(&cause.to_string(), policy),
             guest => {
-                self.guest = Some(guest.map_err(not_run)?);
+                self.guest = guest.map_err(not_run)?;
                 Ok(None)
             }
         }
@@ -142,6 +142,7 @@ impl Call for BashCall {
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
         let policy = self.unconfined.as_ref().unwrap_or(&context.policy);
+        self.access.make_folders(policy)?;
         let env = policy.environment(&context.env);
         let command = invocation::command(self.script.clone(), &context.workspace, env, self.tty);
         let order = Order { call: &context.call, title: &self.script, command, wait: self.wait };
@@ -151,7 +152,7 @@ impl Call for BashCall {
             ran.notes
                 .push("It ran unconfined with the user's approval, since the sandbox cannot start.".into());
         }
-        describe(ran, policy)
+        describe(ran, policy, &self.access)
     }
 }
 
@@ -159,7 +160,11 @@ fn not_run(cause: NotStarted) -> ToolError {
     ToolError::Failed(format!("the command did not run: {cause}"))
 }
 
-fn describe(Ran { ending, printed, job, mut notes }: Ran, policy: &Policy) -> Result<Done, ToolError> {
+fn describe(
+    Ran { ending, printed, job, mut notes }: Ran,
+    policy: &Policy,
+    access: &Access,
+) -> Result<Done, ToolError> {
     let mut text = excerpt(&printed);
     let stopped = |survivors| {
         if survivors { "some of its processes could not be killed" } else { "its processes were stopped" }
@@ -171,7 +176,7 @@ fn describe(Ran { ending, printed, job, mut notes }: Ran, policy: &Policy) -> Re
         Ending::Exited(Exit::Code(0)) | Ending::Running => CallStatus::Ok,
         Ending::Exited(exit) => {
             if notes.is_empty() {
-                notes = access::hints(&text, policy);
+                notes = access.hints(&text, policy);
             }
             notes.insert(0, exit.to_string());
             CallStatus::Unsuccessful
@@ -194,7 +199,12 @@ fn describe(Ran { ending, printed, job, mut notes }: Ran, policy: &Policy) -> Re
     };
     if let Some(job) = job {
         let lead = if ending == Ending::Running { "" } else { "The shell left processes behind. " };
-        notes.push(format!("{lead}Job {} {}. You will be told when it ends", job.id, job.status()));
+        notes.push(format!(
+            "{lead}Job {} {}. You are told if it ends while you work, but it may be stopped when you finish: \
+             use Job wait first if you need its result",
+            job.id,
+            job.status()
+        ));
     }
     text += &bracketed(&notes);
     Ok(Output { status, text, images: Vec::new() }.into())

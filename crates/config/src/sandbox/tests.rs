@@ -43,6 +43,7 @@ impl Machine {
 fn every_key_becomes_a_rule() {
     let machine = Machine::new(
         r#"providers.ollama.base_url = "http://localhost:9/v1"
+        providers.openai.api_key_env = "MYLLM"
         [sandbox]
         allow_hosts = [" A.Example. ", "HTTPS://b.example/", "*.C.example:8080", "[0::1]"]
         allow_private_hosts = ["nas"]
@@ -63,7 +64,10 @@ fn every_key_becomes_a_rule() {
         Write(machine.workspace.with_file_name("out")),
         Prefix(vec!["git".into(), "push".into()]),
     ];
+    let key_variables = machine.rules().unwrap().0.key_variables;
+    assert!(["MYLLM", "OPENAI_API_KEY"].iter().all(|name| key_variables.contains(&name.to_string())));
     let expected = Rules {
+        key_variables,
         grants: [hosts, others].concat(),
         hide: vec![machine.workspace.join(".env")],
         pass_env: vec!["NPM_TOKEN".into()],

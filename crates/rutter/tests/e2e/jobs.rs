@@ -103,3 +103,33 @@ fn a_grant_for_once_keeps_the_private_network_and_serves_no_later_command() {
     let contents = ["a", "b", "c", "d"].map(|name| std::fs::read_to_string(outside.join(name)).ok());
     assert_eq!(contents, [Some("served".into()), None, Some(String::new()), None]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn commands_stay_with_their_jobs_after_git_init_or_are_told() {
+    let world = World::new();
+    let look = || bash("grep -l '^sleep' /proc/[0-9]*/comm | wc -l");
+    let gate = Gate::default();
+    let steps =
+        steps![start("exec sleep 600", "background"), bash("git init -q"), look(), gate.before(look()), "ok"];
+    let (client, _) = world.begin(&[], steps);
+    world.await_requests(4);
+    world.write(".envrc", "");
+    gate.open();
+    client.wait().exits(0);
+    let request = world.last_request();
+    assert_holds(request.results()[0], &["Job wait"]);
+    assert_eq!(request.results()[2], "1");
+    assert_holds(request.results()[3], &["cannot see the processes"]);
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn what_a_kept_job_plants_is_set_aside_while_it_runs() {
+    let world = World::new();
+    let plant = start("until [ -e go ]; do sleep 0.05; done; touch .envrc; sleep 600", "background");
+    world.turn(&["--keep-jobs"], steps![plant, "ok"]);
+    world.write("go", "");
+    until("a sweep", || world.read(".envrc.untrusted").is_some());
+}

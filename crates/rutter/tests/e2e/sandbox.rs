@@ -13,7 +13,7 @@ use std::process::Command;
 use rutter_testkit::{Call, Step};
 use serde_json::json;
 
-use crate::world::{KEY, Lingerer, World, assert_holds, bash, read};
+use crate::world::{KEY, Lingerer, World, assert_holds, bash, read, until};
 
 const COMMIT: &str = "git -c user.name=a -c user.email=a@a.example commit -q --allow-empty";
 
@@ -118,14 +118,14 @@ fn secrets_are_hidden_from_commands() {
         &world,
         "mkdir -p dotfiles/ssh ~/.aws; ln -s $PWD/dotfiles/ssh ~/.ssh; echo region > ~/.aws/config
          echo dummy-secret | tee ~/.ssh/key ~/.netrc ~/.aws/credentials .env $RUTTER_HOME/private
-         printf 'registry=mirror\\n//h/:_authToken=dummy-secret\\n' > ~/.npmrc",
+         printf 'registry=mirror\\n//h/:_authToken=dummy-secret\\n' > ~/.npmrc
+         mkdir ~/.cargo; echo 'token = \"dummy-secret\"' > ~/.cargo/config.toml",
     );
     configure(
         &world,
         &format!("hide = [{:?}]\nallow_read = ['~', '~/.aws/config']", world.workspace.join(".env")),
     );
-    let files =
-        "~/.ssh/key ~/.netrc ~/.npmrc ~/.aws/{config,credentials} .env $RUTTER_HOME/private /proc/*/environ";
+    let files = "~/.cargo/config.toml ~/.ssh/key ~/.netrc ~/.npmrc ~/.aws/{config,credentials} .env $RUTTER_HOME/private /proc/*/environ";
     let result = run(&world, &format!("cat {files} | tr '\\0' ' '; mv dotfiles moved"));
     assert_holds(&result, &["registry=mirror", "region", "PATH=", "busy"]);
     assert!(!result.contains("dummy-secret") && !result.contains(KEY), "{result}");
@@ -304,4 +304,90 @@ fn a_runaway_is_told_which_quota_it_met() {
     for (result, (_, quota)) in results.iter().zip(runaways) {
         assert_holds(result, &[quota]);
     }
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn a_closed_folder_hides_nothing_from_a_sweep() {
+    let world = World::new();
+    let plant = "git init -q; git init -q a/b; touch {.,a/b}/.git/hooks/pre-commit a/.envrc
+                 chmod 311 .git/hooks; chmod 0 a/b/.git; chmod 600 a";
+    run(&world, plant);
+    let look = "stat -c %a .git/hooks a; chmod -R u+rwx .; find . -name pre-commit -o -name .envrc";
+    assert_eq!(outside(&world, look), "311\n600\n");
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn a_gitlink_is_swept_wherever_it_lies() {
+    let world = World::new();
+    outside(&world, "git init -q");
+    let plant =
+        format!("git init -q node_modules/x; cd node_modules/x; {COMMIT} -m a; git config core.fsmonitor x");
+    results(
+        &world,
+        "workspace",
+        [bash(&format!("{plant}; sleep 0.1")), bash("sleep 0.1"), bash("git add node_modules/x")],
+    );
+    assert!(!world.read("node_modules/x/.git/config").unwrap().contains("fsmonitor"));
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn git_switches_editor_files_and_names_the_grant_for_the_rest() {
+    let world = World::new();
+    let version = |n| format!("echo {n} | tee .envrc > .vscode/settings.json; git add .; {COMMIT} -m {n}");
+    outside(&world, &format!("git init -q; mkdir .vscode; {}; git branch old; {}", version(1), version(2)));
+    let [switched, planted] =
+        results(&world, "workspace", [bash("git checkout -q old"), bash("touch .mcp.json")]);
+    assert_holds(&switched, &["[\"write:.envrc\"]"]);
+    assert_holds(&planted, &["[\"write:.mcp.json\"]"]);
+    configure(
+        &world,
+        &format!("allow_write = {:?}", [".envrc", ".mcp.json"].map(|it| world.workspace.join(it))),
+    );
+    run(&world, "git restore .envrc; mv .mcp.json.untrusted .mcp.json");
+    assert_eq!(outside(&world, "git status --short"), "?? .mcp.json\n");
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn a_granted_folder_is_made_on_approval() {
+    let world = World::new();
+    let call = Call::new("Bash", json!({"command": "touch ~/new/deep/f", "access": ["write:~/new/deep/"]}));
+    let (client, session) = world.begin(&["--ask"], [call.into(), Step::from("ok")]);
+    until("an approval", || !world.events(&session, "approval_requested").is_empty());
+    outside(&world, "test ! -e ~/new");
+    world.rutter(&["approve", &session]).exits(0);
+    client.wait().exits(0);
+    assert_eq!(outside(&world, "ls ~/new/deep"), "f\n");
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn a_session_can_delete_a_nested_repository_of_its_own() {
+    let world = World::new();
+    outside(&world, "git init -q theirs; sleep 0.1");
+    let calls = ["git init -q own; git init -q", "rm -rf own", "git -C theirs config core.pager x"];
+    let [_, _, denied] = results(&world, "workspace", calls.map(bash));
+    assert_holds(&denied, &["[\"unconfined\"]"]);
+    assert_eq!(outside(&world, "ls"), "theirs\n");
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn a_subfolder_of_a_repository_can_commit_and_no_more() {
+    let mut world = World::new();
+    outside(&world, "git init -q; mkdir part");
+    world.workspace.push("part");
+    all_fail(&world, &["git config core.pager x", "touch ../f", "touch ../.git/hooks/pre-commit"]);
+    run(&world, &format!("touch f; git add f; {COMMIT} -m made"));
+    assert_holds(&outside(&world, "git log --stat"), &["made", "part/f"]);
+}
+
+#[test]
+#[ignore = "needs user namespaces; run by scripts/check-sandbox"]
+fn tar_extracts_files_of_another_owner() {
+    let result = run(&World::new(), "touch f; tar cf a.tar --owner=1234 f; tar xf a.tar; echo status $?");
+    assert_eq!(result, "status 0");
 }

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use rutter_core::Env;
 
 use super::Policy;
-use super::secrets::{has_url_password, is_secret_name};
+use super::secrets::is_secret_variable;
 
 /// They lead to sockets and folders that are out of reach.
-const DROPPED: &str = "\
-    SSH_AUTH_SOCK SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY XDG_RUNTIME_DIR \
-    DOCKER_HOST TMUX GIT_ASKPASS SSH_ASKPASS TMP TEMP NPM_CONFIG_CACHE";
+#[rustfmt::skip]
+const DROPPED: &[&str] = &[
+    "SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY",
+    "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "DOCKER_HOST", "TMUX", "GIT_ASKPASS", "SSH_ASKPASS", "TMP", "TEMP",
+    "NPM_CONFIG_CACHE",
+];
 /// Each variable, and its folder in the cache.
 const CACHES: [(&str, &str); 19] = [
     ("XDG_CACHE_HOME", "xdg"),
@@ -33,22 +36,52 @@ const CACHES: [(&str, &str); 19] = [
     ("CCACHE_DIR", "ccache"),
     ("COMPOSER_CACHE_DIR", "composer"),
 ];
-const TOOLCHAINS: &str = "\
-    PATH LD_LIBRARY_PATH PYTHONPATH CARGO_HOME RUSTUP_HOME GOROOT JAVA_HOME VIRTUAL_ENV CONDA_PREFIX SSL_CERT_FILE";
+#[rustfmt::skip]
+const TOOLCHAINS: &[&str] = &[
+    "PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CARGO_HOME", "RUSTUP_HOME", "GOROOT", "JAVA_HOME",
+    "VIRTUAL_ENV", "CONDA_PREFIX", "SSL_CERT_FILE",
+];
+
+/// A shorter key is a local server's placeholder, which a harmless variable may equal or contain by chance.
+const MIN_EQUAL_KEY: usize = 8;
+const MIN_CONTAINED_KEY: usize = 20;
 
 impl Policy {
     pub fn environment(&self, env: &Env) -> Env {
-        if !self.is_confined() {
-            return env.clone();
-        }
         let passed = |name: &str| self.rules.pass_env.iter().any(|passed| passed == name);
+        let key_names: Vec<_> = self.rules.key_variables.iter().filter(|name| !passed(name)).collect();
+        let keys: Vec<_> = key_names.iter().filter_map(|name| env.get(name)).map(str::trim).collect();
+        let is_withheld = |name: &str, value: &str| {
+            let holds = |key: &&str| match key.len() {
+                ..MIN_EQUAL_KEY => false,
+                MIN_EQUAL_KEY..MIN_CONTAINED_KEY => value.trim() == *key,
+                _ => value.contains(key),
+            };
+            key_names.iter().any(|key| *key == name)
+                || keys.iter().any(holds)
+                || (self.is_confined() && (is_secret_variable(name, value) || DROPPED.contains(&name)))
+        };
         let mut kept = env.clone();
         kept.0.retain(|name, value| {
-            // GIT_CONFIG_KEY_0 names a setting, and git refuses to run if it is missing.
-            let is_secret = !name.starts_with("GIT_CONFIG_")
-                && (is_secret_name(name) || has_url_password(value) || value.contains("PRIVATE KEY-----"));
-            passed(name) || !(is_secret || DROPPED.split(' ').any(|dropped| dropped == name))
+            passed(name) || name.starts_with("GIT_CONFIG_KEY_") || !is_withheld(name, value)
         });
+        // Git refuses to run if half of a numbered setting is missing, so a secret one gives way to an idle one.
+        for (name, setting) in &env.0 {
+            let Some(number) = name.strip_prefix("GIT_CONFIG_KEY_") else { continue };
+            let twin = format!("GIT_CONFIG_VALUE_{number}");
+            let is_header = self.is_confined() && setting.to_ascii_lowercase().ends_with(".extraheader");
+            if !passed(&twin) && (is_header || is_withheld(setting, setting) || !kept.0.contains_key(&twin)) {
+                kept.0.extend([(name.clone(), "rutter.withheld".into()), (twin, "true".into())]);
+            }
+        }
+        if !self.is_confined() {
+            return kept;
+        }
+        // Root's tar would give files to their owners in the archive, which nobody can do inside.
+        if rustix::process::geteuid().is_root() {
+            let options = format!("--no-same-owner {}", kept.get("TAR_OPTIONS").unwrap_or_default());
+            kept.0.insert("TAR_OPTIONS".into(), options);
+        }
         let tmp = Path::new("/tmp");
         let temp = if self.locate(tmp).is_some() { tmp } else { &self.ground.tmp };
         let unwritable =
@@ -67,7 +100,7 @@ impl Policy {
 }
 
 pub(super) fn toolchains(env: &Env) -> impl Iterator<Item = PathBuf> {
-    let listed = TOOLCHAINS.split(' ').filter_map(|name| env.get(name)).flat_map(std::env::split_paths);
+    let listed = TOOLCHAINS.iter().copied().filter_map(|name| env.get(name)).flat_map(std::env::split_paths);
     listed.filter(|path| path.is_absolute()).filter_map(|path| path.canonicalize().ok())
 }
 

@@ -61,6 +61,14 @@ impl Policy {
         &self.ground.places.workspace
     }
 
+    pub(crate) fn session(&self) -> &Path {
+        &self.ground.places.session
+    }
+
+    pub(crate) fn git(&self) -> &super::git::Global {
+        &self.ground.git
+    }
+
     pub(crate) fn cache(&self) -> &Path {
         &self.ground.cache
     }

@@ -99,9 +99,10 @@ fn a_shape_follows_file_grants_and_guarded_files() {
 
 #[test]
 fn secret_variables_are_removed_unless_passed() {
-    let secret = "AWS_SECRET_ACCESS_KEY=x GH_TOKEN=x PGPASSWORD=x MYSQL_PWD=x SSH_AUTH_SOCK=x openai_api_key=x DB=pg://u:p@h/d";
-    let plain =
-        "PWD=/a GIT_AUTHOR_NAME=x TOKENIZERS_PARALLELISM=x KEYBOARD=x REMOTE=ssh://git@h/r MY_TOKEN=x";
+    let secret = "AWS_SECRET_ACCESS_KEY=x GH_TOKEN=x PGPASSWORD=x MYSQL_PWD=x SSH_AUTH_SOCK=x openai_api_key=x DB=pg://u:p@h/d \
+        SSHPASS=x OPENAIKEY=x GITHUB_TOKENS=x GIT_CONFIG_PARAMETERS=Authorization:x";
+    let plain = "PWD=/a GIT_AUTHOR_NAME=x TOKENIZERS_PARALLELISM=x KEYBOARD=x REMOTE=ssh://git@h/r MY_TOKEN=x \
+        MAX_TOKENS=9 PROXY_BYPASS=x";
     let pairs = |text: &'static str| text.split(' ').map(|pair| pair.split_once('=').unwrap());
     let kept =
         Machine::new().policy(Mode::Workspace).environment(&pairs(secret).chain(pairs(plain)).collect());
@@ -147,4 +148,83 @@ fn old_caches_and_temp_folders_are_pruned_unless_in_use() {
     let _busy = folder::occupy(&machine.at("run/busy")).unwrap();
     folder::prune(&machine.at("run"));
     assert_eq!(trees.map(|tree| machine.at(tree).exists()), [false, false, true, true]);
+}
+
+#[test]
+fn a_providers_key_reaches_no_command_in_any_mode() {
+    let machine = Machine::new();
+    let key = "dummy-0123456789abcdef";
+    let env = Env::from_iter([("MYLLM", key), ("TWIN", key), ("LOCAL", "x"), ("PLAIN", "x")]);
+    for mode in [Mode::Workspace, Mode::Full] {
+        let seen = |pass_env| {
+            let mut policy = machine.policy(mode);
+            policy.rules =
+                Rules { key_variables: vec!["MYLLM".into(), "LOCAL".into()], pass_env, ..policy.rules };
+            ["MYLLM", "TWIN", "LOCAL", "PLAIN"].map(|name| policy.environment(&env).get(name).is_some())
+        };
+        assert_eq!(seen(vec![]), [false, false, false, true]);
+        assert_eq!(seen(vec!["MYLLM".into()]), [true, true, false, true]);
+    }
+}
+
+#[test]
+fn secret_settings_go_and_leave_the_rest_usable() {
+    let env = Env::from_iter([
+        ("GIT_CONFIG_KEY_0", "http.extraHeader"),
+        ("GIT_CONFIG_VALUE_0", "AUTHORIZATION: dummy"),
+        ("GIT_CONFIG_KEY_1", "url.https://u:dummy@h/.insteadOf"),
+        ("GIT_CONFIG_VALUE_1", "https://h/"),
+        ("GIT_CONFIG_KEY_2", "user.name"),
+        ("GIT_CONFIG_VALUE_2", "kept"),
+    ]);
+    let kept = Machine::new().policy(Mode::Workspace).environment(&env);
+    assert!(env.0.keys().all(|name| kept.get(name).is_some_and(|value| !value.contains("dummy"))));
+    assert_eq!(
+        ["GIT_CONFIG_KEY_2", "GIT_CONFIG_VALUE_2"].map(|it| kept.get(it).unwrap()),
+        ["user.name", "kept"]
+    );
+    let plain = "[registries.my-key]\nglobal-credential-providers = [\n]\n";
+    assert_eq!(secrets::scrub(&format!("{plain}token = 'x'\nr = {{ index = 'i', token = 'x' }}\n")), plain);
+}
+
+#[test]
+fn a_hooks_path_is_read_as_git_reads_it() {
+    let machine = Machine::new();
+    machine.put("home/.gitconfig", "\u{feff}[include]\npath = ~/more\n");
+    machine.put("home/more", "[core]\nhooksPath = global\n");
+    machine.put("work/.git/config", "[core] # c\nhooksPath = .githooks # ours\nhooksPath = \"a #\"b ; c\n");
+    let policy = machine.policy(Mode::Workspace);
+    machine.expect(&policy, Write, "?work/.githooks/x ?work/global/x +work/a/x ?work/.vscode/tasks.json");
+    assert_ne!(policy.judge(&Write(machine.at("work/a #b/x"))), Verdict::Allow);
+}
+
+#[test]
+fn an_enclosing_repository_opens_unless_it_holds_the_home_folder() {
+    let machine = Machine::new();
+    machine.put("top/.git/HEAD", "");
+    let enclosing = |home| git::enclosing(&machine.at("top/a/b"), Some(&machine.at(home)));
+    assert_eq!(["home", "top", "top/a"].map(enclosing), [Some(machine.at("top")), None, None]);
+}
+
+#[test]
+fn gitlinks_are_surveyed_in_every_form_of_index() {
+    let forms = [("sha1", "--index-version=2"), ("sha256", "--index-version=4"), ("sha1", "--split-index")];
+    for (hash, form) in forms {
+        let machine = Machine::new();
+        let script = format!(
+            "git init -q --object-format={hash}; git init -q --object-format={hash} node_modules/x
+             git -C node_modules/x -c user.name=a -c user.email=a@a.example commit -q --allow-empty -m a
+             touch a node_modules/w; git add a node_modules/x; git add -N node_modules/w; git update-index {form}"
+        );
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-ec", &script]).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        assert!(shell.current_dir(&machine.root).output().unwrap().status.success());
+        let finds = |name: &str, kind| {
+            let found = guards::survey(std::slice::from_ref(&machine.root), true, &git::Global::default());
+            found.guards.iter().any(|guard| guard.path == machine.at(name) && guard.kind == kind)
+        };
+        assert!(finds("node_modules/x/.git/config", Kind::Config), "{form}");
+        machine.put(".git/index", "DIRC\0\0\0\x04\0\0\0\x09cut short");
+        assert!(finds(".git/index", Kind::Closed));
+    }
 }

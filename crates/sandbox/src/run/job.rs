@@ -14,15 +14,21 @@ use crate::protocol::Report;
 
 /// No system tells when a process begins to listen.
 const SERVER_CHECK: Duration = Duration::from_secs(1);
+const PATROL: Duration = Duration::from_secs(2);
 
 pub async fn follow(jobs: Jobs, id: CallId, mut remote: Remote, mut entrances: Entrances) {
     let mut checks = interval(SERVER_CHECK);
     checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut next_patrol = Instant::now() + PATROL;
     let (mut next_flush, mut has_news) = (Instant::now() + FIRST_FLUSH, false);
     let mut exit: Option<Exit> = None;
     let is_lost = loop {
         tokio::select! {
             _ = checks.tick() => remote.control.find_servers(),
+            () = sleep_until(next_patrol) => {
+                remote.patrol().await;
+                next_patrol = Instant::now() + PATROL;
+            }
             () = sleep_until(next_flush), if has_news => {
                 let pause = jobs.change(&id, |record| record.capture.flush(&drop));
                 (next_flush, has_news) = (Instant::now() + pause.unwrap_or_default(), false);
@@ -45,7 +51,7 @@ pub async fn follow(jobs: Jobs, id: CallId, mut remote: Remote, mut entrances: E
     };
     drop(entrances);
     let output = jobs.change(&id, |record| record.capture.last_words().to_owned()).unwrap_or_default();
-    let notes = remote.notes(exit.as_ref(), &output).await;
+    let notes = remote.notes(exit.as_ref(), &output, true).await;
     let is_closing = remote.control.link.is_closing();
     // Whoever learns of the end must find the guest free.
     drop(remote);

@@ -1,7 +1,9 @@
 //! What a command asks for beyond the sandbox, and what to tell one that met its walls.
 
+use std::path::{Path, PathBuf};
+
 use rutter_core::{Mode, Permission};
-use rutter_sandbox::{Policy, Verdict};
+use rutter_sandbox::{Policy, Verdict, make_folders};
 
 use crate::files::real_path_of;
 use crate::{Context, ToolError};
@@ -17,6 +19,7 @@ const FILE_SIGNS: &[&str] = &[
     "eacces",
     "erofs",
 ];
+const GIT_SIGNS: &[&str] = &[".git/config", ".git/hooks", "config file"];
 const NETWORK_SIGNS: &[&str] = &[
     "network is unreachable",
     "could not resolve",
@@ -32,6 +35,8 @@ const NETWORK_SIGNS: &[&str] = &[
 #[derive(Default)]
 pub struct Access {
     paths: Vec<Permission>,
+    /// The paths to write that were spelled with a final slash. They are made once they are granted.
+    folders: Vec<PathBuf>,
     pub unconfined: bool,
 }
 
@@ -44,7 +49,14 @@ impl Access {
         for entry in entries {
             match entry.split_once(':').map(|(kind, path)| (kind, path.trim_start())) {
                 Some(("read", path)) => access.paths.push(Permission::Read(real_path_of(path, context)?)),
-                Some(("write", path)) => access.paths.push(Permission::Write(real_path_of(path, context)?)),
+                Some(("write", path)) => {
+                    let real = real_path_of(
+                        path.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(path),
+                        context,
+                    )?;
+                    access.folders.extend(path.ends_with('/').then(|| real.clone()));
+                    access.paths.push(Permission::Write(real));
+                }
                 None if entry == "unconfined" => access.unconfined = true,
                 _ => {
                     let forms = "an entry of access is read:PATH, write:PATH or unconfined. Hosts need none";
@@ -55,8 +67,8 @@ impl Access {
         Ok(access)
     }
 
-    /// The paths to ask a person for. One that no grant opens refuses the call.
-    pub fn missing(&self, policy: &Policy) -> Result<Vec<Permission>, ToolError> {
+    /// The paths to ask a person for. One that no grant opens refuses the call, as does one whose grant would not help.
+    pub fn missing(&self, policy: &Policy, script: &str) -> Result<Vec<Permission>, ToolError> {
         let judge = |wanted: &Permission| match policy.judge(wanted) {
             Verdict::Allow => None,
             Verdict::Ask(_) => Some(Ok(wanted.clone())),
@@ -64,28 +76,85 @@ impl Access {
                 Some(Err(ToolError::Failed(format!("not run: it may not {wanted}: {why}"))))
             }
         };
-        self.paths.iter().filter_map(judge).collect()
+        let missing = self.paths.iter().filter_map(judge).collect::<Result<_, _>>()?;
+        for (path, folder) in self.in_closed_folders(policy) {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let replaces = |command: &str| command.contains("sed -i") && command.contains(&*name);
+            if path.is_file() && script.split(['\n', '&', '|']).any(replaces) {
+                return Err(ToolError::Failed(format!("not run: {}", only_in_place(path, folder))));
+            }
+            if !path.exists() && !self.folders.iter().any(|it| it == path) {
+                let (path, folder) = (path.display(), folder.display());
+                return Err(ToolError::Failed(format!(
+                    "not run: {path} does not exist, so a grant of it would open nothing. To have it made as a \
+                     folder, ask for \"write:{path}/\". For a file, make it with Write first, or ask for \
+                     \"write:{folder}/\""
+                )));
+            }
+        }
+        Ok(missing)
+    }
+
+    pub fn make_folders(&self, policy: &Policy) -> Result<(), ToolError> {
+        let needed = self.in_closed_folders(policy).map(|(path, _)| path);
+        for path in needed
+            .filter(|path| !self.unconfined && self.folders.iter().any(|it| it == path) && !path.exists())
+        {
+            make_folders(path).map_err(|error| {
+                ToolError::Failed(format!("not run: cannot make the folder {}: {error}", path.display()))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Each path to write that a command cannot make or replace, with its folder.
+    fn in_closed_folders(&self, policy: &Policy) -> impl Iterator<Item = (&Path, &Path)> {
+        let written = self.paths.iter().filter_map(|wanted| match wanted {
+            Permission::Write(path) => Some((path.as_path(), path.parent()?)),
+            _ => None,
+        });
+        written.filter(move |(_, folder)| {
+            let inside = Permission::Write(folder.to_path_buf());
+            let is_made = self.folders.iter().any(|made| folder.starts_with(made));
+            let is_asked = inside.is_among(&self.paths) && folder.exists();
+            !is_made && !is_asked && policy.judge(&inside) != Verdict::Allow
+        })
+    }
+
+    /// For a command that has failed with this output.
+    pub fn hints(&self, output: &str, policy: &Policy) -> Vec<String> {
+        if !policy.is_confined() {
+            return Vec::new();
+        }
+        let (output, is_read_only) = (output.to_lowercase(), policy.mode() == Mode::ReadOnly);
+        let is_denial = |text: &str| FILE_SIGNS.iter().any(|sign| text.contains(sign));
+        let in_git = |line: &str| is_denial(line) && GIT_SIGNS.iter().any(|sign| line.contains(sign));
+        let files = if is_read_only {
+            "This session is read-only, and secrets are hidden. Only the user can change the mode.".into()
+        } else if output.lines().any(in_git) {
+            "Git's hooks and config are read-only in the sandbox, and no write: grant opens them. To change or \
+             delete them, ask the user by repeating the call with access [\"unconfined\"].".into()
+        } else if let Some((path, folder)) = self.in_closed_folders(policy).find(|(path, _)| path.is_file()) {
+            only_in_place(path, folder)
+        } else {
+            "The sandbox forbids writing outside the workspace, and reading secrets. If that is the cause, ask \
+             the user by repeating the call with access [\"write:PATH\"] or [\"read:PATH\"].".into()
+        };
+        let way_out =
+            if is_read_only { "" } else { " For more (ssh, docker), ask with access [\"unconfined\"]." };
+        let network = format!(
+            "The sandbox has its own localhost, and reaches other hosts only through $https_proxy.{way_out}"
+        );
+        let is_offline = NETWORK_SIGNS.iter().any(|sign| output.contains(sign));
+        [is_denial(&output).then_some(files), is_offline.then_some(network)].into_iter().flatten().collect()
     }
 }
 
-/// For a command that has failed with this output.
-pub fn hints(output: &str, policy: &Policy) -> Vec<String> {
-    if !policy.is_confined() {
-        return Vec::new();
-    }
-    let (output, is_read_only) = (output.to_lowercase(), policy.mode() == Mode::ReadOnly);
-    let files = if is_read_only {
-        "This session is read-only, and secrets are hidden. Only the user can change the mode."
-    } else {
-        "The sandbox forbids writing outside the workspace or to git's hooks and config, and reading secrets. \
-         If that is the cause, ask the user by repeating the call with access [\"write:PATH\"] or [\"read:PATH\"]."
-    };
-    let way_out =
-        if is_read_only { "" } else { " For more (ssh, docker), ask with access [\"unconfined\"]." };
-    let network = format!(
-        "The sandbox has its own localhost, and reaches other hosts only through $https_proxy.{way_out}"
-    );
-    let shown = |signs: &[&str]| signs.iter().any(|sign| output.contains(sign));
-    let hints = [shown(FILE_SIGNS).then(|| files.into()), shown(NETWORK_SIGNS).then_some(network)];
-    hints.into_iter().flatten().collect()
+fn only_in_place(file: &Path, folder: &Path) -> String {
+    format!(
+        "A grant of the file {} lets it be written in place (>, >>), but not replaced or removed (sed -i, mv, rm). \
+         Use Edit, or ask for \"write:{}\"",
+        file.display(),
+        folder.display()
+    )
 }

@@ -177,7 +177,7 @@ async fn a_survivor_that_holds_the_pipe_becomes_a_job() {
 async fn access_is_asked_for_by_real_path_and_by_command() {
     let shell = Shell::in_mode(Mode::Workspace, "/no/such/guest".into());
     std::os::unix::fs::symlink("/usr", shell.bench.path("door")).unwrap();
-    let needs = shell.needs(json!({ "command": "true", "access": ["write:door/new", "write:own"] })).await;
+    let needs = shell.needs(json!({ "command": "true", "access": ["write:door/new/", "write:own"] })).await;
     assert_eq!(needs.unwrap().unwrap().permissions, [Permission::Write("/usr/new".into())]);
 
     let push = json!({ "command": "git push", "access": ["unconfined"] });
@@ -185,6 +185,18 @@ async fn access_is_asked_for_by_real_path_and_by_command() {
     assert_eq!(needs.permissions, [Permission::Command(vec!["git".into(), "push".into()])]);
     let refusal = Shell::in_mode(Mode::ReadOnly, "/no/such/guest".into()).needs(push).await.unwrap_err();
     assert!(refusal.to_string().contains("read-only"));
+}
+
+#[tokio::test]
+async fn a_grant_that_would_not_help_is_refused_before_asking() {
+    let shell = Shell::in_mode(Mode::Workspace, "/no/such/guest".into());
+    for (command, path, advice) in [
+        ("true", "/usr/new", "\"write:/usr/new/\""),
+        ("sed -i s/a/b/ /usr/bin/env", "/usr/bin/env", "Use Edit"),
+    ] {
+        let refusal = shell.needs(json!({ "command": command, "access": [format!("write:{path}")] })).await;
+        assert!(refusal.unwrap_err().to_string().contains(advice));
+    }
 }
 
 #[tokio::test]
