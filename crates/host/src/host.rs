@@ -95,6 +95,12 @@ impl Host {
         slot
     }
 
+    /// Ends the jobs that have outlived their turns, in good order.
+    pub(crate) async fn stop_jobs(&self) {
+        let slots: Vec<_> = self.slots.lock().values().filter_map(Weak::upgrade).collect();
+        futures_util::future::join_all(slots.iter().map(|slot| slot.sandbox.shutdown())).await;
+    }
+
     pub(crate) fn is_driving(&self, id: &SessionId) -> bool {
         self.slots.lock().get(id).and_then(Weak::upgrade).is_some_and(|slot| !slot.drivers.is_empty())
     }

@@ -90,7 +90,11 @@ impl Server {
 
         host.stopping.cancel();
         host.turns.close();
-        timeout(TURN_PATIENCE, host.turns.wait()).await.ok();
+        let wind_down = async {
+            host.turns.wait().await;
+            host.stop_jobs().await;
+        };
+        timeout(TURN_PATIENCE, wind_down).await.ok();
         host.closing.cancel();
         connections.close();
         timeout(CLIENT_PATIENCE, connections.wait()).await.ok();
