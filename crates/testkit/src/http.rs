@@ -64,11 +64,16 @@ impl Connection {
         self.send(format!("HTTP/1.1 {status} Scripted\r\n{headers}{content}\r\n{body}").as_bytes())
     }
 
-    pub fn send_stream(&mut self, chunks: &[impl AsRef<[u8]>], ending: Ending) -> io::Result<()> {
+    pub fn send_stream(
+        &mut self,
+        chunks: impl IntoIterator<Item: AsRef<[u8]>>,
+        ending: Ending,
+    ) -> io::Result<()> {
         self.send(
             b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n",
         )?;
-        for chunk in chunks.iter().map(AsRef::as_ref).filter(|chunk| !chunk.is_empty()) {
+        for chunk in chunks.into_iter().filter(|chunk| !chunk.as_ref().is_empty()) {
+            let chunk = chunk.as_ref();
             self.send(&[format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat())?;
         }
         match ending {

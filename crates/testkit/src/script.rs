@@ -49,6 +49,8 @@ pub struct Reply {
     pub text: String,
     pub calls: Vec<Call>,
     pub usage: Usage,
+    /// The pause before each chunk.
+    pub pace_ms: u64,
 }
 
 impl Reply {

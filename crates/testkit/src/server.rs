@@ -158,8 +158,10 @@ impl Shared {
         let stream = |reply| protocol.stream(reply, request, &self.signer, number);
         match step {
             Step::Reply(reply) => {
+                let pace = Duration::from_millis(reply.pace_ms);
                 let stream = stream(reply);
-                to.send_stream(&[stream.content, stream.closing].concat(), Ending::Clean)
+                let chunks = stream.content.iter().chain(&stream.closing);
+                to.send_stream(chunks.inspect(|_| thread::sleep(pace)), Ending::Clean)
             }
             Step::Unfinished(reply, ending) => to.send_stream(&stream(reply).content, ending),
             Step::Raw(chunks, ending) => to.send_stream(&chunks, ending),

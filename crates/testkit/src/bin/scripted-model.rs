@@ -20,7 +20,7 @@ A script looks like this, and each of its three fields is optional:
     {"reply": {"reasoning": "Look first.", "calls": [{"name": "Bash", "arguments": {"command": "ls"}}]}},
     "hang"
   ],
-  "otherwise": {"reply": {"text": "Done."}}
+  "otherwise": {"reply": {"text": "Done.", "pace_ms": 20}}
 }"#;
 
 #[derive(Default, Deserialize)]

@@ -1,0 +1,176 @@
+//! Sending, taking back, cancelling and leaving.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rutter_core::{Image, Message, Seq, Status, TurnOptions};
+use rutter_protocol::{
+    Binary, CancelTurn, Client, ClientError, Code, ListJobs, PutImage, ResumeTurn, StartTurn, Submit,
+    Withdraw, new_input_id,
+};
+use tokio::io::AsyncReadExt;
+
+use super::{App, Errand};
+use crate::composer::image_paths;
+use crate::feed::Start;
+use crate::link::Link;
+use crate::{Exit, shell};
+
+const MAX_IMAGE_FILE_BYTES: u64 = 64 << 20;
+/// Leaving does not wait longer for a Host that hangs.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+impl App {
+    pub(super) fn send(&mut self, words: String, queued: bool) {
+        let text = words + &std::mem::take(&mut self.attachments);
+        self.outbox.push_back(Message {
+            text,
+            queued,
+            images: Vec::new(),
+            options: self.launch.options.clone(),
+        });
+        if self.outbox.len() == 1 {
+            self.send_next();
+        }
+    }
+
+    /// One at a time, since the first may open the session that the others are for.
+    fn send_next(&mut self) {
+        let Some(mut message) = self.outbox.front().cloned() else {
+            return self.after_sending.take().into_iter().for_each(|then| then(self));
+        };
+        let paths = image_paths(shell::split(&message.text).0, &self.workspace());
+        let (link, session, caller) = (self.link.clone(), self.session_id(), self.launch.caller.clone());
+        let work = async move {
+            for path in paths {
+                message.images.push(put_image(&link, path).await?);
+            }
+            let id = new_input_id();
+            if session.is_some() {
+                let sent = link.call(&Submit { session, id, message, caller }).await;
+                return sent.map(|_| None).map_err(|error| error.to_string());
+            }
+            let link = link.aside();
+            let request = StartTurn { session, id, message: Message { queued: false, ..message }, caller };
+            let started = link.call(&request).await.map_err(|error| error.to_string())?;
+            Ok(link.into_client().await.map(|client| (started, Box::new(client))))
+        };
+        self.spawn(work, |app, sent| {
+            match sent {
+                Ok(opened) => {
+                    app.outbox.pop_front();
+                    match opened {
+                        Some((started, client)) => {
+                            app.follow(started.session, Start::Opened { client, run: started.run })
+                        }
+                        None => app.rejoin(),
+                    }
+                }
+                Err(cause) => {
+                    app.complain(format!("Not sent: {cause}"));
+                    app.after_sending = None;
+                    std::mem::take(&mut app.outbox)
+                        .iter()
+                        .rev()
+                        .for_each(|message| app.give_back(&message.text));
+                }
+            }
+            app.send_next();
+        });
+    }
+
+    /// Puts a message in the composer, ahead of whatever is there.
+    pub(super) fn give_back(&mut self, message: &str) {
+        let (words, attachments) = shell::split(message);
+        self.attachments.insert_str(0, attachments);
+        let draft = self.composer.text();
+        let gap = if words.is_empty() || draft.is_empty() { "" } else { "\n\n" };
+        self.composer.set_text(&format!("{words}{gap}{draft}"));
+        self.refocus();
+    }
+
+    pub(super) fn take_back(&mut self, message: Seq, text: String) {
+        let Some(session) = self.session_id() else { return };
+        self.request(Withdraw { session, id: new_input_id(), message }, move |app, ()| app.give_back(&text));
+    }
+
+    pub(super) fn has_turn(&self) -> bool {
+        self.is_running() || self.status() != Status::Idle || !self.outbox.is_empty()
+    }
+
+    pub(super) fn cancel(&mut self) {
+        if !self.outbox.is_empty() {
+            self.after_sending = Some(Self::cancel);
+            return;
+        }
+        let waiting = self.transcript.waiting.clone();
+        waiting.into_iter().rev().for_each(|(seq, message)| self.take_back(seq, message.text));
+        let Some(followed) = &mut self.session else { return };
+        // A turn that was only just started here may not have been seen yet.
+        let (session, seen) = (followed.id.clone(), followed.running_since.map(|_| followed.seen));
+        (followed.cancelling, followed.wants_resume) = (seen.is_some(), false);
+        self.ask(CancelTurn { session, id: new_input_id(), seen }, |app, cancelled| {
+            app.session.iter_mut().for_each(|session| session.cancelling = false);
+            match cancelled {
+                Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_TURN => {}
+                cancelled => cancelled.unwrap_or_else(|error| app.complain(error)),
+            }
+        });
+    }
+
+    pub(super) fn resume(&mut self, options: TurnOptions) {
+        let Some(session) = self.session_id() else { return };
+        self.ask(ResumeTurn { session, options, caller: self.launch.caller.clone() }, |app, resumed| {
+            match resumed {
+                // Another client was first.
+                Err(ClientError::Refused(refusal)) if matches!(refusal.code, Code::BUSY | Code::NO_TURN) => {}
+                Err(error) => app.complain(error),
+                Ok(_) => {}
+            }
+        });
+    }
+
+    pub fn leave(&mut self) {
+        if !self.outbox.is_empty() && self.after_sending.replace(Self::leave).is_none() {
+            return;
+        }
+        let (root, session) = (self.launch.root.clone(), self.session_id());
+        let jobs = async move {
+            let request = ListJobs { session: session? };
+            let jobs = Client::existing(&root).await.ok()??.call(&request).await.ok()?;
+            Some(jobs.iter().filter(|job| job.running).count())
+        };
+        self.spawn(tokio::time::timeout(FAREWELL, jobs), |app, jobs| {
+            app.say_what_stays(jobs.ok().flatten().unwrap_or(0));
+            app.errand = Some(Errand::Leave(Box::new(Ok(Exit::Quit))));
+        });
+    }
+
+    pub(super) fn say_what_stays(&mut self, jobs: usize) {
+        let Some(session) = self.session_id() else { return };
+        let turn = match self.status() {
+            Status::Idle => "",
+            Status::Running => "The turn goes on without you. ",
+            Status::Waiting | Status::Parked => "The turn waits for your answer. ",
+            Status::Interrupted => "The turn is interrupted. ",
+        };
+        let jobs = match jobs {
+            0 => String::new(),
+            1 => "1 job keeps running. ".into(),
+            _ => format!("{jobs} jobs keep running. "),
+        };
+        self.inform(format!("{turn}{jobs}To come back: rutter --session {session}"));
+    }
+}
+
+async fn put_image(link: &Link, path: PathBuf) -> Result<Image, String> {
+    let unusable = |why: &dyn std::fmt::Display| format!("cannot attach {}: {why}", path.display());
+    let mut bytes = Vec::new();
+    let read = async {
+        tokio::fs::File::open(&path).await?.take(MAX_IMAGE_FILE_BYTES + 1).read_to_end(&mut bytes).await
+    };
+    if read.await.map_err(|error| unusable(&error))? as u64 > MAX_IMAGE_FILE_BYTES {
+        return Err(unusable(&"it is over 64 MiB"));
+    }
+    link.call(&PutImage { bytes: Binary(bytes) }).await.map_err(|error| unusable(&error))
+}

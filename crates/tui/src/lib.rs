@@ -1,0 +1,50 @@
+//! The terminal UI: a client of the protocol, and of nothing else.
+
+mod app;
+pub mod composer;
+mod event_loop;
+mod feed;
+mod link;
+mod pager;
+mod prompt;
+pub mod render;
+mod reply;
+mod screen;
+mod shell;
+mod status;
+mod terminal;
+mod transcript;
+
+pub use event_loop::run;
+use rutter_core::{SessionId, TurnOptions};
+use rutter_protocol::{Caller, StateRoot};
+
+type Lines = Vec<ratatui::text::Line<'static>>;
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub root: StateRoot,
+    pub caller: Caller,
+    pub session: Option<SessionId>,
+    pub options: TurnOptions,
+    /// Sent at once.
+    pub prompt: Option<String>,
+}
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "there is one in a run")]
+pub enum Exit {
+    Quit,
+    /// Run the set-up dialogue, and then start again with this.
+    Setup(Launch),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the terminal UI needs a terminal; in a script, use `rutter run`")]
+    NoTerminal,
+    #[error("cannot use the terminal: {0}")]
+    Terminal(#[from] std::io::Error),
+    #[error(transparent)]
+    Host(#[from] rutter_protocol::ClientError),
+}

@@ -1,0 +1,46 @@
+//! Requests to the Host, as futures that borrow nothing.
+
+use std::rc::Rc;
+
+use rutter_protocol::{Client, ClientError, Method, StateRoot};
+use tokio::sync::Mutex;
+
+/// A request that kills its Host every time must not do so for ever.
+pub const MAX_HOST_RESTARTS: u32 = 3;
+
+#[derive(Clone)]
+pub struct Link {
+    root: StateRoot,
+    client: Rc<Mutex<Option<Client>>>,
+}
+
+impl Link {
+    pub fn new(root: StateRoot) -> Self {
+        Self { root, client: Rc::default() }
+    }
+
+    /// Another connection, for a request that nothing else should wait for.
+    pub fn aside(&self) -> Self {
+        Self::new(self.root.clone())
+    }
+
+    /// Requests are answered in the order made. Each is harmless to repeat, so one outlives its Host.
+    pub async fn call<M: Method>(&self, request: &M) -> Result<M::Reply, ClientError> {
+        let mut slot = self.client.lock().await;
+        for _ in 0..=MAX_HOST_RESTARTS {
+            let client = match &mut *slot {
+                Some(client) => client,
+                None => slot.insert(Client::connect(&self.root).await?),
+            };
+            match client.call(request).await {
+                Err(ClientError::Disconnected) => *slot = None,
+                reply => return reply,
+            }
+        }
+        Err(ClientError::Disconnected)
+    }
+
+    pub async fn into_client(self) -> Option<Client> {
+        self.client.lock().await.take()
+    }
+}

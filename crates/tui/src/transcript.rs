@@ -1,0 +1,313 @@
+//! The conversation as a fold over events: what is finished, and what is still open.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use ratatui::text::Line;
+use rutter_core::{
+    Block, CallId, Delta, Event, Fact, Interruption, Message, Outcome, Output, Seq, Stop, listed, spoken,
+    text,
+};
+use rutter_protocol::view;
+
+use crate::render::{self, CallState, Level};
+use crate::reply::Reply;
+use crate::{Lines, shell};
+
+/// How far back the pager reaches.
+const MAX_ENTRIES: usize = 500;
+const LIVE_OUTPUT_BYTES: usize = 16 << 10;
+const LIVE_CALLS: usize = 6;
+
+pub enum Entry {
+    User(Message),
+    Reasoning(String),
+    Reply(String),
+    Call(Call, Output),
+    Shell(shell::Run),
+    Notice(Level, String),
+    /// The answer to a command.
+    Lines(Lines),
+}
+
+pub struct Call {
+    id: CallId,
+    name: String,
+    arguments: String,
+    /// The end of what it has printed, once it runs.
+    output: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Transcript {
+    pub width: u16,
+    /// Messages that the model has not been sent.
+    pub waiting: BTreeMap<Seq, Message>,
+    pub reply: Option<Reply>,
+    entries: VecDeque<Entry>,
+    finished: Lines,
+    calls: Vec<Call>,
+    approvals: BTreeMap<Seq, String>,
+    /// The last turn did not complete, so whatever waits goes ahead of the next message.
+    held: bool,
+    /// The last entry was a call on one line, which another call may follow without a gap.
+    compact: bool,
+}
+
+impl Entry {
+    fn lines(&self, expanded: bool, width: u16) -> Lines {
+        match self {
+            Self::User(message) => {
+                let words = if expanded { &message.text } else { shell::split(&message.text).0 };
+                render::user_message(words, message.images.len(), width)
+            }
+            Self::Reasoning(text) => render::reasoning(text, expanded, width),
+            Self::Reply(text) => render::markdown(text, width),
+            Self::Call(call, output) => {
+                render::call(&call.name, &call.arguments, CallState::Done(output), expanded, width)
+            }
+            Self::Shell(run) => run.lines(if expanded { usize::MAX } else { shell::SHOWN_LINES }, width),
+            Self::Notice(level, text) => render::notice(*level, text, width),
+            Self::Lines(lines) => {
+                lines.iter().flat_map(|line| render::wrap(line.clone(), width, "    ".into())).collect()
+            }
+        }
+    }
+}
+
+impl Call {
+    fn lines(&self, expanded: bool, width: u16) -> Lines {
+        let state = self.output.as_deref().map_or(CallState::Waiting, |output| CallState::Running { output });
+        render::call(&self.name, &self.arguments, state, expanded, width)
+    }
+}
+
+impl Transcript {
+    pub fn add(&mut self, entry: Entry) {
+        let lines = entry.lines(false, self.width);
+        if lines.is_empty() {
+            return;
+        }
+        let is_call = matches!(entry, Entry::Call(..));
+        self.finished.extend((!(self.compact && is_call)).then(Line::default));
+        self.compact = is_call && lines.len() == 1;
+        self.finished.extend(lines);
+        self.remember(entry);
+    }
+
+    pub fn notice(&mut self, level: Level, text: impl ToString) {
+        self.add(Entry::Notice(level, text.to_string()));
+    }
+
+    /// `live`: the deltas that follow the event will come too.
+    pub fn event(&mut self, event: &Event, live: bool) {
+        match &event.fact {
+            Fact::UserMessage(message) => {
+                if std::mem::take(&mut self.held) {
+                    self.waiting.values_mut().for_each(|message| message.queued = false);
+                }
+                self.waiting.insert(event.seq, message.clone());
+            }
+            Fact::MessageWithdrawn { message } => _ = self.waiting.remove(message),
+            Fact::TurnStarted(_) => {
+                self.held = false;
+                if self.waiting.values().all(|message| message.queued) {
+                    self.waiting.values_mut().take(1).for_each(|message| message.queued = false);
+                }
+                self.send_waiting();
+            }
+            Fact::ModelRequest => {
+                self.drop_reply();
+                self.send_waiting();
+                self.reply = Some(Reply::new(live));
+            }
+            Fact::ModelResponse { blocks, stop, .. } => self.respond(blocks, *stop),
+            Fact::ModelRetry { error, wait_ms } => {
+                self.drop_reply();
+                self.notice(Level::Warning, format!("Trying again in {} s: {error}", wait_ms.div_ceil(1000)));
+            }
+            Fact::FunctionCall { call, name, arguments, .. } => {
+                let (id, name, arguments) = (call.clone(), name.clone(), arguments.clone());
+                self.calls.push(Call { id, name, arguments, output: None });
+            }
+            Fact::ToolDispatch { call, .. } => {
+                self.calls
+                    .iter_mut()
+                    .filter(|open| open.id == *call)
+                    .for_each(|open| open.output = Some(String::new()));
+            }
+            Fact::FunctionResponse { call, output, .. } => {
+                let open = self.calls.extract_if(.., |open| open.id == *call).next();
+                open.into_iter().for_each(|open| self.add(Entry::Call(open, output.clone())));
+            }
+            Fact::ApprovalRequested(approval) => {
+                _ = self.approvals.insert(event.seq, listed(&approval.permissions))
+            }
+            Fact::ApprovalAnswered { approval, grant } => {
+                let wanted = self.approvals.remove(approval).unwrap_or_else(|| "go on".into());
+                let answer = view::grant_words(*grant).trim_end_matches('.');
+                self.notice(Level::Info, format!("{answer}: {wanted}"));
+            }
+            Fact::Wake { text } => {
+                let first = text.trim_start_matches("<rutter>").trim_end_matches("</rutter>").lines().next();
+                self.notice(Level::Info, first.unwrap_or_default());
+            }
+            Fact::Warning { text } | Fact::ResumeBlocked { reason: text } => {
+                self.notice(Level::Warning, text)
+            }
+            Fact::SessionRenamed { title } => self.notice(Level::Info, format!("Renamed to “{title}”.")),
+            Fact::RunInterrupted { cause } => self.interrupt(*cause),
+            Fact::TurnEnded { outcome, reason } => {
+                self.drop_reply();
+                self.held = *outcome != Outcome::Completed;
+                let reason = reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"));
+                match outcome {
+                    Outcome::Completed => {}
+                    Outcome::Cancelled => self.notice(Level::Warning, format!("Cancelled{reason}")),
+                    Outcome::Failed => self.notice(Level::Error, format!("The turn failed{reason}")),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn delta(&mut self, delta: &Delta) {
+        match (delta, &mut self.reply) {
+            (Delta::Text { text }, Some(reply)) => reply.push(text),
+            (Delta::Reasoning { text }, Some(reply)) => reply.reasoning.push_str(text),
+            (Delta::Output { call, text }, _) => {
+                let open = self.calls.iter_mut().find(|open| open.id == *call);
+                if let Some(output) = open.and_then(|open| open.output.as_mut()) {
+                    output.push_str(text);
+                    output.drain(..output.len() - text::tail(output, LIVE_OUTPUT_BYTES).len());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Some deltas may be lost from here on.
+    pub fn expect_gap(&mut self) {
+        self.reply.iter_mut().for_each(|reply| reply.from_start = false);
+    }
+
+    /// Forgets the session, and keeps what is yet to be printed.
+    pub fn clear(&mut self) {
+        *self = Self { width: self.width, finished: std::mem::take(&mut self.finished), ..Self::default() };
+    }
+
+    /// Each line is given once.
+    pub fn take_finished(&mut self) -> Lines {
+        if let Some(reply) = &mut self.reply {
+            let (begins, lines) = (!reply.has_printed(), reply.take_finished(self.width));
+            if begins && !lines.is_empty() {
+                let reasoning = reply.reasoning.clone();
+                self.add(Entry::Reasoning(reasoning));
+                self.finished.push(Line::default());
+            }
+            self.finished.extend(lines);
+        }
+        std::mem::take(&mut self.finished)
+    }
+
+    /// The end of the reply, or the calls that have no result yet.
+    pub fn live(&self, rows: usize) -> Lines {
+        let (mut lines, mut joined) = (Lines::new(), self.compact);
+        if let Some(reply) = &self.reply {
+            joined = reply.has_printed();
+            if !joined {
+                let latest =
+                    reply.reasoning.trim_end().rsplit('\n').next().filter(|_| reply.text().is_empty());
+                lines = render::reasoning(latest.unwrap_or(&reply.reasoning), false, self.width);
+            }
+            let text = reply.live(self.width, rows);
+            lines.extend((!lines.is_empty() && !text.is_empty()).then(Line::default));
+            lines.extend(text);
+        }
+        lines.extend(self.calls.iter().take(LIVE_CALLS).flat_map(|call| call.lines(false, self.width)));
+        if self.calls.len() > LIVE_CALLS {
+            lines.extend(render::notice(
+                Level::Info,
+                &format!("{} more", self.calls.len() - LIVE_CALLS),
+                self.width,
+            ));
+        }
+        lines.splice(..0, (!joined && !lines.is_empty()).then(Line::default));
+        lines.split_off(lines.len().saturating_sub(rows))
+    }
+
+    /// Everything, with results and reasoning in full.
+    pub fn expanded(&self) -> Lines {
+        let entries = self.entries.iter().map(|entry| entry.lines(true, self.width));
+        let reply = self.reply.iter().flat_map(|reply| {
+            [
+                render::reasoning(&reply.reasoning, true, self.width),
+                render::markdown(reply.text(), self.width),
+            ]
+        });
+        let parts = entries.chain(reply).chain(self.calls.iter().map(|call| call.lines(true, self.width)));
+        parts
+            .filter(|lines| !lines.is_empty())
+            .flat_map(|lines| lines.into_iter().chain([Line::default()]))
+            .collect()
+    }
+
+    pub fn last_reply(&self) -> Option<&str> {
+        self.entries.iter().rev().find_map(|entry| match entry {
+            Entry::Reply(text) => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    fn remember(&mut self, entry: Entry) {
+        self.entries.drain(..self.entries.len().saturating_sub(MAX_ENTRIES - 1));
+        self.entries.push_back(entry);
+    }
+
+    fn send_waiting(&mut self) {
+        let sent: Vec<_> = self.waiting.extract_if(.., |_, message| !message.queued).collect();
+        sent.into_iter().for_each(|(_, message)| self.add(Entry::User(message)));
+    }
+
+    fn respond(&mut self, blocks: &[Block], stop: Stop) {
+        let thoughts = blocks.iter().filter_map(|block| match block {
+            Block::Reasoning { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        self.finish_reply(thoughts.collect::<Vec<_>>().join("\n\n"), spoken(blocks));
+        match stop {
+            Stop::Finished => {}
+            Stop::Length => self.notice(Level::Warning, "The model's output limit cut the reply short."),
+            Stop::Refused => self.notice(Level::Warning, "The model refused."),
+        }
+    }
+
+    fn finish_reply(&mut self, reasoning: String, text: String) {
+        match self.reply.take().filter(Reply::has_printed) {
+            Some(reply) => {
+                self.finished.extend(reply.finish(&text, self.width));
+                self.compact = false;
+                self.remember(Entry::Reply(text));
+            }
+            None => {
+                self.add(Entry::Reasoning(reasoning));
+                self.add(Entry::Reply(text));
+            }
+        }
+    }
+
+    /// A reply that will never be logged. If its start is in the scrollback, the rest follows it.
+    fn drop_reply(&mut self) {
+        if let Some(reply) = self.reply.take().filter(Reply::has_printed) {
+            let text = reply.text().to_owned();
+            self.finished.extend(reply.finish(&text, self.width));
+            self.compact = false;
+        }
+    }
+
+    fn interrupt(&mut self, cause: Interruption) {
+        self.drop_reply();
+        if cause == Interruption::Budget {
+            self.notice(Level::Warning, "The turn spent its unattended token budget.");
+        }
+    }
+}
