@@ -72,7 +72,7 @@ pub async fn test(http: &Http, choice: &Choice, env: &Env) -> Result<(), ModelEr
     })?;
     encoder.push(&Item::User { text: "Reply with OK.".into(), images: Vec::new() }, &BTreeMap::new());
     let model = http.model(endpoint.clone(), &origin.model, env)?;
-    within(TEST_WAIT, endpoint, model.respond(encoder.body(), &|_| ())).await.map(drop)
+    within(TEST_WAIT, endpoint, model.respond(encoder.body(&[]), &|_| ())).await.map(drop)
 }
 
 async fn within<T>(

@@ -85,7 +85,7 @@ impl Session {
             Input::Resolve { call, decision } => {
                 let parked = self.parked().into_iter().find(|parked| parked.call == *call);
                 let parked = parked.ok_or_else(|| Refusal::NotParked(call.clone()))?;
-                Fact::FunctionResponse { call: call.clone(), output: decided(&parked, *decision), seen: None }
+                Fact::response(call, decided(&parked, *decision))
             }
             Input::Approve { approval, grant, note } => {
                 return self.approve(*approval, *grant, note.as_deref().map(checked_reply).transpose()?);
@@ -151,6 +151,19 @@ impl Session {
         let Some(turn) = &self.turn else { return self.start(settings) };
         let news = self.news(&settings);
         Ok([Fact::RunResumed { parent: turn.run, from: head, settings }].into_iter().chain(news).collect())
+    }
+
+    /// What must be logged for the model to know these texts, which are by topic.
+    pub fn brief(&self, briefings: &[(String, String)]) -> Vec<Fact> {
+        let known = |topic: &String| self.briefings.get(topic).map_or("", String::as_str);
+        let changed = briefings.iter().filter(|(topic, text)| known(topic) != text);
+        let facts = changed.flat_map(|(topic, text)| {
+            let now = if text.is_empty() { "There are none now." } else { text };
+            let notice =
+                self.prefix.as_ref().map(|_| Fact::notice(format_args!("The {topic} have changed.\n{now}")));
+            [Fact::Briefed { topic: topic.clone(), text: text.clone() }].into_iter().chain(notice)
+        });
+        facts.collect()
     }
 
     /// The system text is fixed, so what has changed since is told at the end.

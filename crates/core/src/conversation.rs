@@ -37,7 +37,7 @@ pub struct Origin {
     pub model: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
@@ -170,15 +170,18 @@ pub struct Output {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    /// Deferred tools that are callable from the next step to the end of the turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<ToolSpec>,
 }
 
 impl Output {
     pub fn ok(text: impl Into<String>) -> Self {
-        Self { status: CallStatus::Ok, text: text.into(), images: Vec::new() }
+        Self { status: CallStatus::Ok, text: text.into(), images: Vec::new(), found: Vec::new() }
     }
 
     pub fn error(cause: impl std::fmt::Display) -> Self {
-        Self { status: CallStatus::Error, text: format!("Error: {cause}"), images: Vec::new() }
+        Self { status: CallStatus::Error, ..Self::ok(format!("Error: {cause}")) }
     }
 }
 
@@ -216,6 +219,10 @@ pub enum Item {
 }
 
 impl Item {
+    pub fn is_from_person(&self) -> bool {
+        matches!(self, Self::User { text, .. } if !text.starts_with(crate::TAG))
+    }
+
     pub fn images(&self) -> Box<dyn Iterator<Item = &Image> + Send + '_> {
         match self {
             Self::User { images, .. } => Box::new(images.iter()),

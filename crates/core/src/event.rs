@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::text::keywords;
 use crate::{
-    Approval, Block, CallId, Digest, Grant, Head, Image, InputId, Interruption, Millis, Outcome, Output,
-    Prefix, Question, Seq, SessionId, Settings, Stop, TurnOptions, Usage,
+    Approval, Block, CallId, Checkpoint, Digest, Digestion, Grant, Head, Image, InputId, Interruption,
+    Millis, Outcome, Output, Prefix, Question, Seq, SessionId, Settings, Stop, TurnOptions, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +49,12 @@ pub enum Fact {
     Wake {
         text: String,
     },
+    /// What the model must know throughout: instructions, skills, deferred tools. The first text of each topic
+    /// goes into the system text, and a later one into a notice.
+    Briefed {
+        topic: String,
+        text: String,
+    },
     /// For the person alone.
     Warning {
         text: String,
@@ -82,7 +88,19 @@ pub enum Fact {
         error: String,
         wait_ms: u64,
     },
-    /// The one way that the past is rewritten for the model.
+    /// The provider found a request of about this size too large, so its window is smaller than stated.
+    ContextOverflowed {
+        tokens: u64,
+    },
+    /// A request that permits no call, for a summary of earlier steps.
+    SummaryRequest(Digestion),
+    /// Unless there is a `problem`, the checkpoint follows in the same commit.
+    SummaryResponse {
+        usage: Usage,
+        problem: Option<String>,
+    },
+    /// This and a repair are the only ways that the past is rewritten for the model.
+    Compacted(Checkpoint),
     ContextRepaired(Repair),
     /// A `function_call` follows in the same commit for each of its call blocks.
     ModelResponse {
@@ -113,6 +131,19 @@ pub enum Fact {
         output: Output,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         seen: Option<Seen>,
+        /// The text before it was cut for the model.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        whole: Option<String>,
+    },
+    /// A running call waits for a person's answer.
+    QuestionAsked {
+        call: CallId,
+        #[serde(flatten)]
+        question: Question,
+    },
+    QuestionAnswered {
+        call: CallId,
+        text: String,
     },
     /// Nobody knows what the call did, so a person must say. `evidence` is what may help them.
     CallParked {
@@ -139,6 +170,9 @@ pub struct Message {
     /// Wait for the running turn to end, instead of steering it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub queued: bool,
+    /// It asks for a compaction and is not sent. Its text is `/compact`, and perhaps what to dwell on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compact: bool,
     #[serde(default)]
     pub options: TurnOptions,
 }
@@ -153,6 +187,8 @@ pub enum Recovery {
     Probe(Probe),
     /// It does nothing but wait for a person's answer, and goes on waiting.
     Question(Question),
+    /// It acts only through calls of its own, which are judged one by one. It is never run again.
+    Cell,
     /// Only a person can tell.
     Unknown,
 }
@@ -172,6 +208,13 @@ impl Probe {
     /// What the model knows of the file once the change is applied.
     pub fn seen_after(&self) -> Option<Seen> {
         self.known.then(|| Seen { path: self.path.clone(), content: self.after, lines: None })
+    }
+}
+
+impl Recovery {
+    /// Such a call cannot be nested.
+    pub fn outlasts_a_cell(&self) -> bool {
+        matches!(self, Self::Cell | Self::Question(_))
     }
 }
 
@@ -203,6 +246,8 @@ pub enum Repair {
     Reasoning,
     /// All images but the latest `keep`.
     Images { keep: usize },
+    /// The middle of any text in a step that is longer than this.
+    Excess { bytes: usize },
     /// The messages since the model last spoke, which it cannot take.
     Unanswered,
 }
@@ -253,6 +298,11 @@ pub enum Input {
 }
 
 impl Fact {
+    /// A T2 that Rutter or a person gives in place of the tool.
+    pub fn response(call: &CallId, output: Output) -> Self {
+        Self::FunctionResponse { call: call.clone(), output, seen: None, whole: None }
+    }
+
     /// The blobs that this event refers to.
     pub fn blobs(&self) -> Vec<Digest> {
         match self {

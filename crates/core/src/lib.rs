@@ -1,6 +1,8 @@
 //! Events, the [`Session`] fold and pure decisions. No I/O, clock or randomness.
 
 mod admission;
+mod batch;
+mod compaction;
 mod context;
 mod conversation;
 mod env;
@@ -19,6 +21,8 @@ mod unsent;
 mod waiting;
 
 pub use admission::*;
+pub use batch::*;
+pub use compaction::*;
 pub use context::*;
 pub use conversation::*;
 pub use env::*;

@@ -21,9 +21,11 @@ pub enum Next {
     Leave(Vec<Fact>),
 }
 
+pub(crate) const TAG: &str = "<rutter>";
+
 /// Marks Rutter's own words, so that the model does not take them for the person's.
 pub(crate) fn tagged(text: impl std::fmt::Display) -> String {
-    format!("<rutter>{text}</rutter>")
+    format!("{TAG}{text}</rutter>")
 }
 
 impl Fact {
@@ -78,7 +80,11 @@ impl Session {
             _ => must_stop,
         };
         Some(match end {
-            None => Next::Ask(self.request(turn.repeats)),
+            None => match self.compaction() {
+                Some(facts) if matches!(facts.last(), Some(Fact::SummaryRequest(_))) => Next::Ask(facts),
+                Some(facts) => Next::Settle(facts),
+                None => Next::Ask(self.request(turn.repeats)),
+            },
             Some(end @ Fact::TurnEnded { .. }) => Next::Leave(self.wind_up(end)),
             Some(interruption) => Next::Leave(vec![interruption]),
         })
@@ -108,9 +114,13 @@ impl Session {
 
     /// Whether this repair would change the next request. An unchanged one is never sent after a refusal.
     pub fn can_repair(&self, repair: Repair) -> bool {
+        if self.turn.as_ref().is_some_and(|turn| turn.digestion.is_some()) {
+            return false;
+        }
         match repair {
             Repair::Reasoning => self.context.has_owned_steps(),
             Repair::Images { .. } => self.context.has_images(),
+            Repair::Excess { bytes } => self.context.longest_in_steps() > bytes,
             Repair::Unanswered => self.context.ends_unanswered(),
         }
     }

@@ -23,6 +23,8 @@ pub enum Permission {
     Command(Vec<String>),
     /// Running outside the sandbox exactly this script, which no prefix can describe.
     Script(String),
+    /// Calling the tool of an MCP server, which runs outside the sandbox.
+    Tool(String),
 }
 
 impl Permission {
@@ -66,6 +68,7 @@ impl fmt::Display for Permission {
             Self::Host(host) => write!(f, "connect to {host}"),
             Self::PrivateHost(host) => write!(f, "connect to {host}, which is on a private network"),
             Self::Command(words) => write!(f, "run `{} …` outside the sandbox", words.join(" ")),
+            Self::Tool(name) => write!(f, "call {name}"),
             Self::Script(_) => f.write_str("run this exact command outside the sandbox"),
         }
     }

@@ -1,6 +1,8 @@
 //! The verdict on a call that a crash left open. It never guesses.
 
-use crate::{Digest, Fact, OpenCall, Output, Probe, Progress, Recovery};
+use crate::{
+    CallStatus, Digest, Fact, OpenCall, Output, Phase, Probe, Progress, Recovery, Session, Turn, text,
+};
 
 /// What the world shows of an open call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,9 +28,11 @@ impl OpenCall {
         let judged = match &self.progress {
             Progress::Answered(_)
             | Progress::Parked { .. }
-            | Progress::Asking
-            | Progress::Dispatched(Recovery::Question(_)) => return None,
-            Progress::Proposed => Ok(Output::error("not run: Rutter stopped before this call started.")),
+            | Progress::Dispatched(Recovery::Question(_) | Recovery::Cell) => return None,
+            Progress::Asking if self.parent.is_none() => return None,
+            Progress::Proposed | Progress::Asking => {
+                Ok(Output::error("not run: Rutter stopped before this call started."))
+            }
             Progress::Dispatched(Recovery::Repeatable) => {
                 Ok(Output::error("interrupted: Rutter stopped during this call. It is safe to repeat."))
             }
@@ -40,10 +44,39 @@ impl OpenCall {
         };
         let call = self.call.clone();
         Some(match judged {
-            Ok(output) => Fact::FunctionResponse { call, output, seen },
+            Ok(output) => Fact::FunctionResponse { call, output, seen, whole: None },
             Err(evidence) => Fact::CallParked { call, evidence },
         })
     }
+}
+
+impl Session {
+    /// Settles each cell that a crash cut off, once all its calls have been.
+    pub fn settle_cells(&self) -> Vec<Fact> {
+        let Some(Turn { phase: Phase::Calling(batch), interrupted: Some(_), .. }) = &self.turn else {
+            return Vec::new();
+        };
+        let cells = batch.calls.iter().filter(|open| open.progress == Progress::Dispatched(Recovery::Cell));
+        let ready = cells.filter(|cell| batch.children(&cell.call).all(OpenCall::is_answered));
+        ready.map(|cell| Fact::response(&cell.call, interrupted_cell(batch.children(&cell.call)))).collect()
+    }
+}
+
+fn interrupted_cell<'a>(calls: impl Iterator<Item = &'a OpenCall>) -> Output {
+    let line = |open: &OpenCall| {
+        let outcome = match &open.progress {
+            Progress::Answered(output) if output.status == CallStatus::Error => {
+                text::one_line(&output.text, 160)
+            }
+            _ => "finished".to_owned(),
+        };
+        format!("\n{} {} {}: {outcome}", open.call, open.name, text::one_line(&open.arguments, 120))
+    };
+    let calls: String = calls.map(line).collect();
+    let calls = if calls.is_empty() { " none".into() } else { text::clip(&calls, 16_000) };
+    Output::error(format_args!(
+        "interrupted: Rutter stopped during this script, and will not run it again. Its calls:{calls}"
+    ))
 }
 
 fn judge_file(probe: &Probe, evidence: Evidence) -> Result<Output, String> {

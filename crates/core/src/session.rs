@@ -6,11 +6,14 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Block, CallId, CallStatus, Context, Digest, Event, Exchange, Fact, Grant, InputId,
-    Interruption, Item, MAX_TITLE_CHARS, Message, Millis, Origin, Outcome, Output, Permission, Prefix,
-    Recovery, Seen, Sender, Seq, SessionId, Settings, Spending, Status, Step, Stop, TurnOptions, Unsent,
-    Versioned, text,
+    Approval, Batch, Block, CallId, CallStatus, Context, Dialogue, Digest, Digestion, Event, Exchange, Fact,
+    Grant, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, OpenCall, Outcome, Output,
+    Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId, Settings, Spending, Status, Stop,
+    ToolSpec, TurnOptions, Unsent, Usage, Versioned, estimate_tokens, text, tools_tokens,
 };
+
+/// With the visible tools, well under the 128 that every provider takes.
+pub const MAX_FOUND_TOOLS: usize = 96;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Session {
@@ -33,6 +36,13 @@ pub struct Session {
     pub calls: u64,
     /// In the order accepted.
     pub unsent: Vec<Unsent>,
+    /// The latest text of each topic.
+    pub(crate) briefings: BTreeMap<String, String>,
+    /// The files that Write and Edit have set out to change, and when last.
+    pub(crate) changed: BTreeMap<String, Seq>,
+    pub(crate) prefix_tokens: u64,
+    /// The smallest request that this model has found too large.
+    pub(crate) overflowed_at: Option<u64>,
     /// The last turn did not complete, so waiting messages start none until the person speaks again.
     pub(crate) held: bool,
     summary: Summary,
@@ -57,6 +67,15 @@ pub struct Turn {
     /// What running commands have been allowed and denied.
     pub(crate) grants: Vec<Permission>,
     pub(crate) denied: Vec<Permission>,
+    /// The deferred tools that are callable, oldest first.
+    found: Vec<ToolSpec>,
+    pub(crate) found_tokens: u64,
+    /// The request in flight is for this summary.
+    pub(crate) digestion: Option<Digestion>,
+    /// Summaries that were of no use, since one was.
+    pub(crate) summary_failures: u32,
+    /// The last request was too large, and nothing has been done about it yet.
+    pub(crate) overflowed: bool,
     /// How often each batch has failed since one last succeeded.
     failures: BTreeMap<Digest, u32>,
     /// How often the latest batch has.
@@ -71,39 +90,6 @@ pub enum Phase {
     Asking,
     Calling(Batch),
     Answered(Stop),
-}
-
-/// A reply whose calls have not all been answered.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Batch {
-    pub stop: Stop,
-    pub calls: Vec<OpenCall>,
-    origin: Origin,
-    blocks: Vec<Block>,
-    /// Call blocks whose `function_call` is yet to come.
-    unnamed: usize,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct OpenCall {
-    pub call: CallId,
-    pub name: String,
-    pub arguments: String,
-    pub progress: Progress,
-    /// What a person has allowed for this call alone.
-    pub granted: Vec<Permission>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Progress {
-    Proposed,
-    /// It awaits an approval.
-    Asking,
-    Dispatched(Recovery),
-    Parked {
-        evidence: String,
-    },
-    Answered(Output),
 }
 
 /// A session's line in the list.
@@ -132,9 +118,9 @@ pub struct Violation {
     pub problem: &'static str,
 }
 
-type Checked<T = ()> = Result<T, &'static str>;
+pub(crate) type Checked<T = ()> = Result<T, &'static str>;
 
-fn require(holds: bool, problem: &'static str) -> Checked {
+pub(crate) fn require(holds: bool, problem: &'static str) -> Checked {
     if holds { Ok(()) } else { Err(problem) }
 }
 
@@ -164,6 +150,10 @@ impl Session {
         self.turn.as_ref().is_some_and(|turn| turn.interrupted.is_none())
     }
 
+    pub fn found_tools(&self) -> &[ToolSpec] {
+        self.turn.as_ref().map_or(&[], |turn| &turn.found)
+    }
+
     /// The calls of the batch in progress, in the model's order.
     pub fn open_calls(&self) -> &[OpenCall] {
         match &self.turn {
@@ -181,8 +171,8 @@ impl Session {
         if let Some(turn) = &mut self.turn {
             let naming = matches!(&turn.phase, Phase::Calling(batch) if batch.unnamed > 0);
             require(
-                naming == matches!(event.fact, Fact::FunctionCall { .. }),
-                "does not match the reply's calls",
+                !naming || matches!(event.fact, Fact::FunctionCall { parent: None, .. }),
+                "leaves a call of the reply unnamed",
             )?;
             if turn.interrupted.is_none()
                 && event.fact != (Fact::RunInterrupted { cause: Interruption::Crash })
@@ -255,36 +245,57 @@ impl Session {
             Fact::Prefix(prefix) => {
                 self.between_steps()?;
                 self.prefix = Some(prefix.clone());
+                self.prefix_tokens = estimate_tokens(&prefix.system) + tools_tokens(&prefix.tools);
             }
-            Fact::ModelRequest => {
-                self.between_steps()?.phase = Phase::Asking;
-                for Unsent { message, .. } in self.unsent.extract_if(.., |unsent| !unsent.message.queued) {
-                    self.context.push(Item::User { text: message.text, images: message.images });
+            Fact::Briefed { topic, text } => drop(self.briefings.insert(topic.clone(), text.clone())),
+            Fact::ModelRequest => self.send_unsent()?,
+            Fact::ModelRetry { .. } => {
+                if self.running()?.digestion.take().is_none() {
+                    self.asking()?.phase = Phase::Ready;
                 }
             }
-            Fact::ModelRetry { .. } => self.asking()?.phase = Phase::Ready,
+            Fact::ContextOverflowed { tokens } => {
+                self.between_steps()?.overflowed = true;
+                self.overflowed_at = Some(*tokens);
+            }
+            Fact::SummaryRequest(digestion) => self.between_steps()?.digestion = Some(digestion.clone()),
+            Fact::SummaryResponse { usage, problem } => {
+                let turn = self.running()?;
+                turn.digestion.take().ok_or("follows no request")?;
+                turn.summary_failures =
+                    if problem.is_some() { turn.summary_failures.saturating_add(1) } else { 0 };
+                let context_tokens = self.spending.context_tokens;
+                self.spend(*usage);
+                self.spending.context_tokens = context_tokens;
+            }
+            Fact::Compacted(checkpoint) => {
+                self.between_steps()?.overflowed = false;
+                self.context.compact(checkpoint).ok_or("keeps items that are not there")?;
+                self.unsent.retain(|unsent| unsent.message.queued || !unsent.message.compact);
+                self.spending.context_tokens = self.size();
+            }
             Fact::ContextRepaired(repair) => {
                 self.between_steps()?;
                 self.context.repair(*repair);
             }
-            Fact::ModelResponse { blocks, stop, usage } => {
-                self.spending.add(*usage, self.settings.as_ref().and_then(|settings| settings.price));
-                self.take_reply(blocks, *stop)?;
-            }
-            Fact::FunctionCall { call, name, arguments, .. } => {
+            Fact::ModelResponse { blocks, stop, usage } => self.take_reply(blocks, *stop, *usage)?,
+            Fact::FunctionCall { call, name, parent, arguments } => {
                 self.calls += 1;
                 require(*call == CallId::nth(self.calls), "gives a call the wrong id")?;
                 self.running()?.tools_used.insert(name.clone());
-                let batch = self.batch()?;
-                batch.unnamed -= 1;
-                let (call, name, arguments) = (call.clone(), name.clone(), arguments.clone());
-                batch.calls.push(OpenCall {
-                    call,
-                    name,
-                    arguments,
-                    progress: Progress::Proposed,
-                    granted: Vec::new(),
-                });
+                self.batch()?.propose(OpenCall::new(
+                    call.clone(),
+                    parent.clone(),
+                    name.clone(),
+                    arguments.clone(),
+                ))?;
+            }
+            Fact::QuestionAsked { call, question } => {
+                self.running()?;
+                self.open_call(call)?.dialogue = Some(Dialogue::Asked(question.clone()));
+            }
+            Fact::QuestionAnswered { call, text } => {
+                self.open_call(call)?.dialogue = Some(Dialogue::Answered(text.clone()))
             }
             Fact::ApprovalRequested(approval) => {
                 self.running()?.approvals.insert(event.seq, approval.clone());
@@ -300,14 +311,18 @@ impl Session {
                 let progress = self.progress(call)?;
                 require(*progress == Progress::Proposed, "dispatches a call again")?;
                 *progress = Progress::Dispatched(recovery.clone());
+                if let Recovery::Probe(probe) = recovery {
+                    self.changed.insert(probe.path.clone(), event.seq);
+                }
             }
             Fact::CallParked { call, evidence } => {
                 self.stopped()?;
                 let progress = self.progress(call)?;
                 require(matches!(progress, Progress::Dispatched(_)), "parks a call that is not in flight")?;
                 *progress = Progress::Parked { evidence: evidence.clone() };
+                self.open_call(call)?.dialogue = None;
             }
-            Fact::FunctionResponse { call, output, seen } => {
+            Fact::FunctionResponse { call, output, seen, .. } => {
                 self.seen.extend(seen.iter().map(|seen| (seen.path.clone(), seen.clone())));
                 self.answer(call, output)?;
             }
@@ -344,31 +359,70 @@ impl Session {
         let first = self.next_message().ok_or("starts a turn with no message")?.seq;
         self.unsent.iter_mut().for_each(|unsent| unsent.message.queued &= unsent.seq != first);
         self.held = false;
-        self.turn = Some(Turn { started: self.seq, run: self.seq, ..Turn::default() });
+        // Until a message is sent, the model owes nothing.
+        let phase = Phase::Answered(Stop::Finished);
+        self.turn = Some(Turn { started: self.seq, run: self.seq, phase, ..Turn::default() });
         self.adopt(settings);
         Ok(())
     }
 
+    fn send_unsent(&mut self) -> Checked {
+        let turn = self.between_steps()?;
+        let is_first = turn.steps == 0 && turn.phase == Phase::Answered(Stop::Finished);
+        (turn.phase, turn.digestion, turn.overflowed) = (Phase::Asking, None, false);
+        for Unsent { message, .. } in self.unsent.extract_if(.., |unsent| !unsent.message.queued) {
+            self.context.push(Item::User { text: message.text, images: message.images });
+        }
+        if is_first {
+            self.context.mark_prompt();
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self, usage: Usage) {
+        self.spending.add(usage, self.settings.as_ref().and_then(|settings| settings.price));
+    }
+
     fn adopt(&mut self, settings: &Settings) {
+        let old = self.settings.as_ref();
+        if old.is_none_or(|old| old.model != settings.model || old.context_window != settings.context_window)
+        {
+            self.overflowed_at = None;
+        }
         self.summary.workspace.clone_from(&settings.workspace);
         self.summary.model.clone_from(&settings.model);
         (self.summary.updated_at, self.summary.archived) = (self.at, false);
         self.settings = Some(settings.clone());
     }
 
-    fn take_reply(&mut self, blocks: &[Block], stop: Stop) -> Checked {
+    fn take_reply(&mut self, blocks: &[Block], stop: Stop, usage: Usage) -> Checked {
+        self.spend(usage);
         let origin = self.prefix.as_ref().ok_or("answers a request with no prefix")?.origin.clone();
-        let blocks = blocks.to_vec();
-        let unnamed = blocks.iter().filter(|block| matches!(block, Block::Call { .. })).count();
         let turn = self.asking()?;
         turn.steps += 1;
-        if unnamed > 0 {
-            turn.phase = Phase::Calling(Batch { stop, calls: Vec::new(), origin, blocks, unnamed });
-        } else {
-            turn.phase = Phase::Answered(stop);
-            self.context.push(Item::Step(Step { origin, blocks, exchanges: Vec::new(), disowned: false }));
-        }
+        turn.phase = Phase::Calling(Batch::new(origin, blocks.to_vec(), stop));
+        let besides = turn.found_tokens + self.prefix_tokens;
+        self.context.calibrate(usage.input_tokens, besides);
+        // The provider has just taken more than it was thought to.
+        let size = self.size();
+        self.overflowed_at = self.overflowed_at.filter(|limit| *limit > size);
+        self.close_step();
         Ok(())
+    }
+
+    /// A batch and its results enter the context together.
+    fn close_step(&mut self) {
+        if let Some(turn) = &mut self.turn
+            && matches!(&turn.phase, Phase::Calling(batch) if batch.is_complete())
+            && let Phase::Calling(batch) = std::mem::take(&mut turn.phase)
+        {
+            if batch.calls.is_empty() {
+                turn.phase = Phase::Answered(batch.stop);
+            }
+            let step = batch.into_step();
+            turn.take_results(&step.exchanges);
+            self.context.push(Item::Step(step));
+        }
     }
 
     fn take_grant(&mut self, id: Seq, grant: Grant) -> Checked {
@@ -388,28 +442,11 @@ impl Session {
     }
 
     fn answer(&mut self, call: &CallId, output: &Output) -> Checked {
-        let progress = self.progress(call)?;
-        require(!matches!(progress, Progress::Answered(_)), "answers a call again")?;
-        let refused = output.status == CallStatus::Error;
-        require(
-            refused || !matches!(progress, Progress::Proposed | Progress::Asking),
-            "has a result for a call that was not dispatched",
-        )?;
-        require(!output.text.trim().is_empty(), "is blank")?;
-        *progress = Progress::Answered(output.clone());
+        self.batch()?.answer(call, output.clone())?;
         if let Some(turn) = &mut self.turn {
             turn.approvals.retain(|_, approval| approval.call.as_ref() != Some(call));
         }
-
-        if self.open_calls().iter().all(|open| matches!(open.progress, Progress::Answered(_)))
-            && let Some(turn) = &mut self.turn
-            && let Phase::Calling(batch) = std::mem::replace(&mut turn.phase, Phase::Ready)
-        {
-            let exchanges = batch.calls.into_iter().filter_map(OpenCall::into_exchange).collect::<Vec<_>>();
-            turn.count_failure(&exchanges);
-            let step = Step { origin: batch.origin, blocks: batch.blocks, exchanges, disowned: false };
-            self.context.push(Item::Step(step));
-        }
+        self.close_step();
         Ok(())
     }
 
@@ -438,7 +475,7 @@ impl Session {
     }
 
     fn open_call(&mut self, call: &CallId) -> Checked<&mut OpenCall> {
-        self.batch()?.calls.iter_mut().find(|open| open.call == *call).ok_or("names no open call")
+        self.batch()?.get(call)
     }
 
     fn progress(&mut self, call: &CallId) -> Checked<&mut Progress> {
@@ -447,6 +484,18 @@ impl Session {
 }
 
 impl Turn {
+    fn take_results(&mut self, exchanges: &[Exchange]) {
+        for spec in exchanges.iter().flat_map(|exchange| &exchange.output.found) {
+            match self.found.iter_mut().find(|known| known.name == spec.name) {
+                Some(known) => known.clone_from(spec),
+                None => self.found.push(spec.clone()),
+            }
+            self.found.drain(..self.found.len().saturating_sub(MAX_FOUND_TOOLS));
+            self.found_tokens = tools_tokens(&self.found);
+        }
+        self.count_failure(exchanges);
+    }
+
     fn count_failure(&mut self, exchanges: &[Exchange]) {
         if exchanges.iter().all(|exchange| exchange.output.status == CallStatus::Ok) {
             self.failures.clear();
@@ -458,12 +507,5 @@ impl Turn {
         let count = self.failures.entry(fingerprint).or_default();
         *count += 1;
         self.repeats = *count;
-    }
-}
-
-impl OpenCall {
-    fn into_exchange(self) -> Option<Exchange> {
-        let Progress::Answered(output) = self.progress else { return None };
-        Some(Exchange { call: self.call, name: self.name, arguments: self.arguments, output })
     }
 }

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Item, Session};
+use crate::{Block, Item, Session, ToolSpec};
 
 /// About what vendors charge for a picture of the largest size that is sent.
 const IMAGE_TOKENS: u64 = 2000;
+/// What a message or a call costs besides its text.
+const ITEM_TOKENS: u64 = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContextShare {
@@ -20,7 +22,17 @@ pub fn estimate_tokens(text: &str) -> u64 {
     (ascii.div_ceil(4) + text.chars().count() - ascii) as u64
 }
 
+pub(crate) fn tools_tokens(tools: &[ToolSpec]) -> u64 {
+    tools.iter().map(|tool| estimate_tokens(&serde_json::to_string(tool).unwrap_or_default())).sum()
+}
+
 impl Item {
+    pub(crate) fn tokens(&self) -> u64 {
+        let mut sum = ITEM_TOKENS;
+        self.weigh(&mut |_, tokens| sum += tokens);
+        sum
+    }
+
     /// Calls `add` with the name and estimated tokens of each part.
     fn weigh(&self, add: &mut impl FnMut(&str, u64)) {
         add("Images", self.images().count() as u64 * IMAGE_TOKENS);
@@ -37,7 +49,7 @@ impl Item {
                     }
                 }
                 for exchange in &step.exchanges {
-                    add("Calls", estimate_tokens(&exchange.arguments));
+                    add("Calls", estimate_tokens(&exchange.arguments) + 2 * ITEM_TOKENS);
                     add(&format!("Results of {}", exchange.name), estimate_tokens(&exchange.output.text));
                 }
             }
@@ -52,10 +64,8 @@ impl Session {
         let mut add = |what: &str, tokens| *shares.entry(what.to_owned()).or_default() += tokens;
         if let Some(prefix) = &self.prefix {
             add("System text", estimate_tokens(&prefix.system));
-            add(
-                "Tool definitions",
-                estimate_tokens(&serde_json::to_string(&prefix.tools).unwrap_or_default()),
-            );
+            add("Tool definitions", tools_tokens(&prefix.tools));
+            add("Found tools", tools_tokens(self.found_tools()));
         }
         self.context.items().iter().for_each(|item| item.weigh(&mut add));
         let (estimated, counted) = (shares.values().sum::<u64>(), self.spending.context_tokens);

@@ -21,7 +21,7 @@ fn message(text: &str, queued: bool) -> Fact {
 }
 
 fn result(n: u64, output: Output) -> Fact {
-    Fact::FunctionResponse { call: CallId::nth(n), output, seen: None }
+    Fact::response(&CallId::nth(n), output)
 }
 
 fn dispatch(n: u64, recovery: Recovery) -> Fact {
@@ -179,13 +179,7 @@ fn every_row_of_the_recovery_table() {
         (Progress::Asking, Evidence::None, "nothing"),
     ];
     for (progress, evidence, expected) in cases {
-        let call = OpenCall {
-            call: CallId::nth(1),
-            name: "T".into(),
-            arguments: String::new(),
-            progress,
-            granted: Vec::new(),
-        };
+        let call = OpenCall { progress, ..OpenCall::new(CallId::nth(1), None, "T".into(), String::new()) };
         let verdict = match call.verdict(evidence) {
             Some(Fact::FunctionResponse { output, seen, .. }) => {
                 assert_eq!(seen.map(|seen| seen.content), expected.ends_with("was applied").then_some(new));
@@ -250,4 +244,90 @@ fn a_host_is_asked_about_once_a_turn() {
         session.log([Fact::ended(Outcome::Completed)]);
         assert_eq!(session.passage(&host), Passage::Decided(false));
     }
+}
+
+/// A session with a window of 8,192 tokens, taken step by step to where it must compact.
+fn nearly_full() -> (Session, Vec<Fact>) {
+    let mut session = Session::begun();
+    session.settings.as_mut().unwrap().context_window = 8192;
+    session.log(session.brief(&[("instructions".into(), "Use tabs.".into())]));
+    loop {
+        if let Some(Next::Ask(facts)) = session.next(None)
+            && matches!(facts[..], [Fact::SummaryRequest(_)])
+        {
+            return (session, facts);
+        }
+        session.step(&["a"]);
+        let (n, path) = (session.calls, "/w/changed.rs".to_owned());
+        let probe = Probe { path, before: None, after: Digest::START, known: false };
+        session.log([
+            dispatch(n, Recovery::Probe(probe)),
+            result(n, Output::ok(format!("result {n}. {}", "word ".repeat(800)))),
+        ]);
+    }
+}
+
+#[test]
+fn a_checkpoint_carries_what_a_summary_may_forget() {
+    let (mut session, request) = nearly_full();
+    session.log(request);
+    let (prefix, Item::User { text, .. }) = session.summary_request().unwrap() else { panic!() };
+    assert!(prefix.tools.is_empty() && text.contains("result 1.") && estimate_tokens(&text) < 5000);
+
+    session.log(session.judge_summary("Little.", Stop::Finished, Usage::default()));
+    let [prompt, checkpoint, latest] = &session.outline()[..] else { panic!("{:?}", session.outline()) };
+    assert_eq!((prompt.as_str(), latest.len()), ("go", "result 7. ".len() + 4000));
+    assert!(
+        ["Little.", "Use tabs.", "/w/changed.rs"].iter().all(|kept| checkpoint.contains(kept)),
+        "{checkpoint}"
+    );
+    assert_eq!(session.next(None), Some(Next::Ask(vec![Fact::ModelRequest])));
+}
+
+#[test]
+fn three_useless_summaries_end_the_asking_and_not_the_session() {
+    let (mut session, _) = nearly_full();
+    let mut budgets = Vec::new();
+    for summary in [String::new(), "long ".repeat(5000), " ".into()] {
+        let Some(Next::Ask(facts)) = session.next(None) else { panic!() };
+        let [Fact::SummaryRequest(digestion)] = &facts[..] else { panic!() };
+        budgets.push(digestion.tokens);
+        session.log(facts);
+        session.log(session.judge_summary(&summary, Stop::Finished, Usage::default()));
+    }
+    assert_eq!(budgets, [4914, 2457, 1228]);
+    let Some(Next::Settle(facts)) = session.next(None) else { panic!() };
+    session.log(facts);
+    assert!(session.size() < 2000 && session.outline()[1].contains("No summary could be made"));
+}
+
+#[test]
+fn a_step_that_overflows_by_itself_is_shortened_and_a_prompt_is_not() {
+    let mut session = Session::begun();
+    session.log([Fact::ModelRequest]);
+    assert_eq!(session.after_overflow(), None);
+    session.step(&["a"]);
+    session.log([
+        dispatch(1, Recovery::Repeatable),
+        result(1, Output::ok("x".repeat(40_000))),
+        Fact::ModelRequest,
+    ]);
+    session.log(session.after_overflow().unwrap());
+    assert_eq!(session.outline().iter().map(String::len).collect::<Vec<_>>(), [2, 9999]);
+}
+
+#[test]
+fn a_found_tool_is_callable_from_the_next_step_to_the_turns_end() {
+    let mut session = Session::begun();
+    session.step(&["a", "b"]);
+    let spec = ToolSpec { name: "X".into(), description: String::new(), parameters: Default::default() };
+    session.log([
+        dispatch(1, Recovery::Repeatable),
+        result(1, Output { found: vec![spec.clone()], ..Output::ok("X") }),
+    ]);
+    assert_eq!(session.found_tools(), []);
+    session.log([result(2, Output::error("too early"))]);
+    assert_eq!(session.found_tools(), [spec]);
+    session.log([Fact::ended(Outcome::Completed)]);
+    assert_eq!(session.found_tools(), []);
 }

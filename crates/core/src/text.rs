@@ -1,5 +1,7 @@
 //! Keeping text from users, models and tools short and harmless.
 
+use std::borrow::Cow;
+
 /// The longest start of `text` that has at most `bytes` bytes.
 pub fn head(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
@@ -8,6 +10,13 @@ pub fn head(text: &str, bytes: usize) -> &str {
 /// The longest end of `text` that has at most `bytes` bytes.
 pub fn tail(text: &str, bytes: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
+/// `text` in at most `bytes` bytes, without its middle if need be.
+pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
+    const GAP: &str = "\n[…]\n";
+    let half = bytes.saturating_sub(GAP.len()) / 2;
+    if text.len() <= bytes { text.into() } else { [head(text, half), GAP, tail(text, half)].concat().into() }
 }
 
 /// `text` without the characters that drive a terminal or reorder what it shows. Newlines and tabs stay.

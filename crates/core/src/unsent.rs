@@ -33,6 +33,10 @@ impl Session {
         self.unsent.iter().any(Unsent::is_due)
     }
 
+    pub(crate) fn wanted_compaction(&self) -> Option<&Unsent> {
+        self.unsent.iter().find(|unsent| unsent.is_due() && unsent.message.compact)
+    }
+
     /// The message whose options the next turn takes.
     pub fn next_message(&self) -> Option<&Unsent> {
         let due = self.unsent.iter().filter(|unsent| unsent.is_due()).max_by_key(|unsent| unsent.sender);

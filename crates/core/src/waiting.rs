@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, CallId, Fact, Grant, Interruption, OpenCall, Output, Permission, Progress, Question, Recovery,
-    Refusal, Seq, Session,
+    Approval, CallId, Dialogue, Fact, Grant, Interruption, OpenCall, Output, Permission, Progress, Question,
+    Recovery, Refusal, Seq, Session,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,11 +36,20 @@ const MAX_OPEN_APPROVALS: usize = 8;
 impl OpenCall {
     /// Whether nothing is at work on it, and only a person can move it on.
     pub fn is_waiting(&self) -> bool {
-        matches!(self.progress, Progress::Asking | Progress::Dispatched(Recovery::Question(_)))
+        self.parent.is_none()
+            && matches!(self.progress, Progress::Asking | Progress::Dispatched(Recovery::Question(_)))
+    }
+
+    fn question(&self) -> Option<&Question> {
+        match (&self.progress, &self.dialogue) {
+            (Progress::Dispatched(Recovery::Question(question)), _)
+            | (_, Some(Dialogue::Asked(question))) => Some(question),
+            _ => None,
+        }
     }
 
     pub(crate) fn refusal(&self, cause: &str) -> Fact {
-        Fact::FunctionResponse { call: self.call.clone(), output: Output::error(cause), seen: None }
+        Fact::response(&self.call, Output::error(cause))
     }
 }
 
@@ -50,6 +59,7 @@ impl Fact {
         matches!(
             self,
             Self::ApprovalRequested(_)
+                | Self::QuestionAsked { .. }
                 | Self::ToolDispatch { recovery: Recovery::Question(_), .. }
                 | Self::RunInterrupted { cause: Interruption::Waiting }
         )
@@ -58,9 +68,17 @@ impl Fact {
 
 /// What the model is told when nobody can be asked.
 pub fn nobody_to_ask(permissions: &[Permission]) -> String {
+    let key = match permissions.first() {
+        Some(Permission::Read(_)) => "[sandbox] allow_read",
+        Some(Permission::Write(_)) => "[sandbox] allow_write",
+        Some(Permission::Host(_)) => "[sandbox] allow_hosts",
+        Some(Permission::PrivateHost(_)) => "[sandbox] allow_private_hosts",
+        Some(Permission::Tool(_)) => "`trust = true` for its server",
+        _ => "[sandbox] allow_commands",
+    };
     format!(
         "denied: it needs permission to {}, and nobody can be asked in this run. Do without, or tell the user: \
-         they can run this on a terminal, or allow it under [sandbox] in Rutter's config.toml.",
+         they can run this on a terminal, or allow it in Rutter's config.toml ({key}).",
         listed(permissions)
     )
 }
@@ -75,11 +93,8 @@ pub fn listed(permissions: &[Permission]) -> String {
 impl Session {
     pub fn prompts(&self) -> Vec<Prompt> {
         let approvals = self.turn.iter().flat_map(|turn| &turn.approvals);
-        let questions = self.open_calls().iter().filter_map(|open| match &open.progress {
-            Progress::Dispatched(Recovery::Question(question)) => {
-                Some(Prompt::Question { call: open.call.clone(), question: question.clone() })
-            }
-            _ => None,
+        let questions = self.open_calls().iter().filter_map(|open| {
+            Some(Prompt::Question { call: open.call.clone(), question: open.question()?.clone() })
         });
         let approvals =
             approvals.map(|(id, approval)| Prompt::Approval { id: *id, approval: approval.clone() });
@@ -88,7 +103,7 @@ impl Session {
 
     pub(crate) fn awaits_person(&self) -> bool {
         let approving = self.turn.as_ref().is_some_and(|turn| !turn.approvals.is_empty());
-        approving || self.open_calls().iter().any(OpenCall::is_waiting)
+        approving || self.open_calls().iter().any(|open| open.question().is_some())
     }
 
     pub fn can_ask(&self) -> bool {
@@ -129,14 +144,11 @@ impl Session {
     }
 
     pub(crate) fn reply(&self, call: &CallId, text: &str) -> Result<Fact, Refusal> {
-        let asked = self
-            .prompts()
-            .into_iter()
-            .any(|prompt| matches!(prompt, Prompt::Question { call: asker, .. } if asker == *call));
-        let output = Output::ok(format!("The user answers: {text}"));
-        asked
-            .then(|| Fact::FunctionResponse { call: call.clone(), output, seen: None })
-            .ok_or(Refusal::NotAsked)
+        let asker = self.open_calls().iter().find(|open| open.call == *call && open.question().is_some());
+        Ok(match asker.ok_or(Refusal::NotAsked)?.dialogue {
+            Some(_) => Fact::QuestionAnswered { call: call.clone(), text: text.to_owned() },
+            None => Fact::response(call, Output::ok(format!("The user answers: {text}"))),
+        })
     }
 
     /// Settles the calls that wait for a person, now that there is none.

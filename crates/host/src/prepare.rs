@@ -99,6 +99,8 @@ impl Host {
                 env: Arc::new(caller.env),
                 policy,
                 warnings,
+                briefings: Vec::new(),
+                deferred: Default::default(),
                 authorities: host.authorities.clone(),
                 max_requests: choice.max_requests as usize,
                 unattended_budget: config.unattended_token_budget,

@@ -86,7 +86,8 @@ impl Encoder {
         }
     }
 
-    pub fn body(&self) -> Bytes {
+    /// `found`: the deferred tools that are callable now.
+    pub fn body(&self, _found: &[rutter_core::ToolSpec]) -> Bytes {
         let mut body = Vec::with_capacity(self.head.len() + self.transcript.size() + 256);
         body.extend_from_slice(&self.head);
         self.transcript.copy_to(&mut body, self.quirks.contains(&Quirk::CacheMarks));

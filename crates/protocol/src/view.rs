@@ -6,7 +6,7 @@ use serde_json::Value;
 /// The argument that says most about a call, in full.
 pub fn call_subject(arguments: &str) -> String {
     let parsed: Value = serde_json::from_str(arguments).unwrap_or_default();
-    let subject = ["command", "pattern", "path", "question", "action"]
+    let subject = ["command", "code", "query", "url", "pattern", "path", "question", "action"]
         .iter()
         .find_map(|name| parsed.get(name)?.as_str());
     text::printable(subject.unwrap_or(arguments))

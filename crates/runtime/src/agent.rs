@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rutter_core::{CallId, Env, Fact, Interruption, Next, Prefix, Repair, Session};
+use rutter_core::{CallId, Env, Fact, Interruption, Next, Prefix, Repair, Session, spoken};
 use rutter_models::{ErrorKind, Model, ModelError, Reply};
 use rutter_sandbox::Policy;
-use rutter_tools::{Access, Authorities, Halted, Resource, Tool};
+use rutter_tools::{Access, Authorities, Catalog, Halted, Resource, Tool};
 use tokio_util::sync::CancellationToken;
 
 use crate::dispatch::Dispatcher;
-use crate::request::RequestBuilder;
+use crate::request::{RequestBuilder, Unseen};
 use crate::{Journal, Update};
 
 /// All that a run is handed.
@@ -20,7 +20,11 @@ pub struct Run {
     pub model: Arc<dyn Model>,
     /// Its system text is used only if the session has none yet.
     pub prefix: Prefix,
+    /// By topic. They end the system text, and later changes are told at the end of the context.
+    pub briefings: Vec<(String, String)>,
+    /// Those of the prefix.
     pub tools: Vec<Arc<dyn Tool>>,
+    pub deferred: Catalog,
     pub env: Arc<Env>,
     pub policy: Arc<Policy>,
     /// For the person, as the run starts.
@@ -38,9 +42,12 @@ impl Run {
     /// A tool that the interrupted turn has used and that this run would lack.
     pub fn missing_tool(&self, session: &Session) -> Option<String> {
         let (turn, prefix) = session.turn.as_ref().zip(session.prefix.as_ref())?;
-        let mut used =
-            prefix.tools.iter().map(|spec| &spec.name).filter(|name| turn.tools_used.contains(*name));
-        used.find(|name| self.tools.iter().all(|tool| tool.spec().name != **name)).cloned()
+        let specs = prefix.tools.iter().chain(session.found_tools());
+        let mut used = specs.map(|spec| &spec.name).filter(|name| turn.tools_used.contains(*name));
+        used.find(|name| {
+            self.tools.iter().all(|tool| tool.spec().name != **name) && !self.deferred.may_have(name)
+        })
+        .cloned()
     }
 }
 
@@ -48,18 +55,26 @@ impl Run {
 pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
     let (stop, settings, spent_ms, prefix) = journal.decide(|draft| {
         let mut prefix = run.prefix.clone();
-        if let Some(old) = &draft.session.prefix {
-            prefix.system.clone_from(&old.system);
-        }
+        let briefings = run.briefings.iter().map(|(_, text)| text.as_str()).filter(|text| !text.is_empty());
+        prefix.system = match &draft.session.prefix {
+            Some(old) => old.system.clone(),
+            None => [prefix.system.as_str()].into_iter().chain(briefings).collect::<Vec<_>>().join("\n\n"),
+        };
+        draft.stage(draft.session.brief(&run.briefings));
         draft.stage(run.warnings.iter().map(|text| Fact::Warning { text: text.clone() }));
         let spent_ms = draft.session.turn.as_ref().map_or(0, |turn| turn.spent_ms);
         (draft.stop.clone(), draft.session.settings.clone(), spent_ms, prefix)
     })?;
     let Some(settings) = settings else { return Ok(()) };
 
-    let must_stop = OnceLock::new();
+    let (run, workspace, must_stop) = (Arc::new(run), Arc::new(settings.workspace), OnceLock::new());
     let mut agent = Agent {
-        dispatcher: Dispatcher::new(&journal, &run, &settings, stop.clone()),
+        dispatcher: Arc::new(Dispatcher {
+            journal: journal.clone(),
+            run: run.clone(),
+            workspace,
+            stop: stop.clone(),
+        }),
         builder: RequestBuilder::new(prefix),
         journal: &journal,
         run: &run,
@@ -92,7 +107,7 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
 struct Agent<'a> {
     journal: &'a Journal,
     run: &'a Run,
-    dispatcher: Dispatcher<'a>,
+    dispatcher: Arc<Dispatcher>,
     builder: RequestBuilder,
     stop: &'a CancellationToken,
     /// The first reason to leave that does not follow from the log.
@@ -108,13 +123,12 @@ impl Agent<'_> {
     async fn drive(&mut self) -> Result<(), Halted> {
         loop {
             let next = self.journal.decide(|draft| {
+                draft.stage(self.builder.prefix_unless_logged(&draft.session).map(Fact::Prefix));
                 let next = draft.session.next(self.must_stop.get().cloned());
                 match &next {
-                    Some(Next::Ask(facts)) => {
-                        let new_prefix = self.builder.prefix_unless_logged(&draft.session).map(Fact::Prefix);
-                        draft.stage(new_prefix.into_iter().chain(facts.clone()));
+                    Some(Next::Ask(facts) | Next::Settle(facts) | Next::Leave(facts)) => {
+                        draft.stage(facts.clone())
                     }
-                    Some(Next::Settle(facts) | Next::Leave(facts)) => draft.stage(facts.clone()),
                     Some(Next::Call { .. }) | None => {}
                 }
                 next
@@ -132,6 +146,7 @@ impl Agent<'_> {
     async fn ask(&mut self) -> Result<(), Halted> {
         self.journal.commit().await?;
         let items = self.journal.read(|session| self.builder.unseen(session));
+        let is_summary = matches!(items, Unseen::Summary(..));
         let body = self.builder.build(items, &*self.journal.store).await;
         let body = body.map_err(|error| self.journal.fail(&error))?;
         if let Some((_, error)) = self.refused.take().filter(|(refused, _)| *refused == body) {
@@ -143,16 +158,25 @@ impl Agent<'_> {
             let slot =
                 self.run.authorities.enqueue(provider, Access::Shared { limit: self.run.max_requests });
             slot.granted().await;
-            self.run.model.respond(body.clone(), &|delta| self.journal.publish(Update::Delta(delta))).await
+            let show = |delta| {
+                if !is_summary {
+                    self.journal.publish(Update::Delta(delta));
+                }
+            };
+            self.run.model.respond(body.clone(), &show).await
         };
         match self.stop.run_until_cancelled(respond).await {
-            Some(Ok(reply)) => self.take_reply(reply),
+            Some(Ok(reply)) => self.take_reply(reply, is_summary),
             Some(Err(error)) => self.take_failure(body, error).await,
             None => Ok(()),
         }
     }
 
-    fn take_reply(&mut self, Reply { blocks, calls, stop, usage }: Reply) -> Result<(), Halted> {
+    fn take_reply(
+        &mut self,
+        Reply { blocks, calls, stop, usage }: Reply,
+        is_summary: bool,
+    ) -> Result<(), Halted> {
         self.failures = 0;
         let watched = self.journal.feed.receiver_count() > 0;
         self.unattended_tokens =
@@ -161,6 +185,9 @@ impl Agent<'_> {
             self.must_stop.get_or_init(|| Fact::RunInterrupted { cause: Interruption::Budget });
         }
         self.journal.decide(|draft| {
+            if is_summary {
+                return draft.stage(draft.session.judge_summary(&spoken(&blocks), stop, usage));
+            }
             draft.stage([Fact::ModelResponse { blocks, stop, usage }]);
             for proposed in calls {
                 let (call, name) = (CallId::nth(draft.session.calls + 1), proposed.name);
@@ -171,11 +198,20 @@ impl Agent<'_> {
 
     /// Repairs the request, waits, or gives up. A refused request is never sent again unchanged.
     async fn take_failure(&mut self, body: Bytes, error: ModelError) -> Result<(), Halted> {
+        if error.kind == ErrorKind::Overflow
+            && let Some(facts) = self.journal.read(Session::after_overflow)
+        {
+            let is_summary = matches!(facts[..], [Fact::SummaryResponse { .. }]);
+            let retry = Fact::ModelRetry { error: format!("making room, as {}", error.cause), wait_ms: 0 };
+            // A summary of the same few items may well be asked for again, and gives up by its own count.
+            self.refused = (!is_summary).then_some((body, error));
+            return self.journal.stage((!is_summary).then_some(retry).into_iter().chain(facts));
+        }
         let can = |repair: &Repair| self.journal.read(|session| session.can_repair(*repair));
         let repair = match error.kind {
             ErrorKind::Reasoning => Some(Repair::Reasoning),
             // A server that takes no images may refuse them in any words.
-            ErrorKind::Image | ErrorKind::Overflow | ErrorKind::Rejected => Some(Repair::Images { keep: 0 }),
+            ErrorKind::Image | ErrorKind::Rejected => Some(Repair::Images { keep: 0 }),
             _ => None,
         };
         if let Some(repair) = repair.filter(can) {

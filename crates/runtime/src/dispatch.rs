@@ -1,4 +1,4 @@
-//! The one way that a call runs: bind, validate, authorise, acquire, T1, execute, T2.
+//! The one way that a call runs: bind, check visibility, validate, authorise, acquire, T1, execute, T2.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,111 +8,106 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rutter_core::{
     Approval, Fact, MAX_RESULT_BYTES, NOBODY_TO_ANSWER, OpenCall, Output, Recovery, STOPPED_BEFORE_START,
-    Settings, Stop, nobody_to_ask, text,
+    Stop, nobody_to_ask, text,
 };
 use rutter_tools::{
-    Access, Call, Context, Dispatched, Done, Halted, Lease, Needs, Reach, Resource, ToolError,
+    Access, Call, Context, Dispatched, Done, Halted, Lease, Needs, Reach, Resource, Tool, ToolError,
 };
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
+use crate::nested::Cell;
 use crate::{Journal, Run};
 
 const MAX_COMMANDS: usize = 32;
 /// Writes wait for a search, which has no limit of its own.
 const SEARCH_TIME_LIMIT: Duration = Duration::from_mins(2);
+const LEAST_RESULT_BYTES: u64 = 1000;
+const MAX_WHOLE_BYTES: usize = 8 << 20;
 
-pub(crate) struct Dispatcher<'a> {
-    journal: &'a Arc<Journal>,
-    run: &'a Run,
-    workspace: Arc<PathBuf>,
-    can_ask: bool,
-    stop: CancellationToken,
+pub(crate) struct Dispatcher {
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) run: Arc<Run>,
+    pub(crate) workspace: Arc<PathBuf>,
+    pub(crate) stop: CancellationToken,
+}
+
+/// The order of one batch, or of one cell's calls. Each token fires when its call ends.
+#[derive(Default)]
+pub(crate) struct Line {
+    writes: Vec<CancellationToken>,
+    searches: Vec<CancellationToken>,
 }
 
 /// A valid call with its place in line.
-struct Queued {
+pub(crate) struct Queued {
     call: Box<dyn Call>,
     lease: Option<Lease>,
-    /// Earlier calls of the batch that must end first. Each token fires when its call does.
+    /// Earlier calls that must end first.
     after: Vec<CancellationToken>,
+    ended: CancellationToken,
 }
 
-impl<'a> Dispatcher<'a> {
-    pub(crate) fn new(
-        journal: &'a Arc<Journal>,
-        run: &'a Run,
-        settings: &Settings,
-        stop: CancellationToken,
-    ) -> Self {
-        Self { journal, run, workspace: Arc::new(settings.workspace.clone()), can_ask: settings.ask, stop }
-    }
-
+impl Dispatcher {
     /// Runs the calls side by side, and returns only when none is running, whatever happens.
-    pub(crate) async fn batch(&self, calls: Vec<OpenCall>, stop: Stop) -> Result<(), Halted> {
-        let (mut writes, mut searches) = (Vec::new(), Vec::new());
-        let mut running = FuturesUnordered::new();
+    pub(crate) async fn batch(self: &Arc<Self>, calls: Vec<OpenCall>, stop: Stop) -> Result<(), Halted> {
+        // A step's results must leave room in the window for all else.
+        let (window, count) =
+            self.journal.read(|session| (session.window(), session.open_calls().len() as u64));
+        let room =
+            (window.saturating_mul(2) / count.max(2)).clamp(LEAST_RESULT_BYTES, MAX_RESULT_BYTES as u64);
+        let (mut line, mut running) = (Line::default(), FuturesUnordered::new());
         for open in calls {
-            let (context, ended) = (self.context(&open), CancellationToken::new());
+            let context = self.context(&open, &self.stop, room as usize);
             let authorised = self.authorise(&open, stop, &context).await;
             if matches!(authorised, Err(ToolError::Pending)) {
                 break;
             }
-            // Files are claimed here, in the model's order.
-            let queued = authorised.map(|call| {
-                let claim = |file, access| Some(self.run.authorities.enqueue(Resource::File(file), access));
-                let (lease, after) = match call.reach() {
-                    Reach::Nothing => (None, Vec::new()),
-                    Reach::ReadsFile(file) => (claim(file, Access::Shared { limit: usize::MAX }), Vec::new()),
-                    Reach::WritesFile(file) => {
-                        writes.push(ended.clone());
-                        (claim(file, Access::Exclusive), searches.clone())
-                    }
-                    Reach::ReadsTree => {
-                        searches.push(ended.clone());
-                        (None, writes.clone())
-                    }
-                    Reach::Unknown => (None, writes.clone()),
-                };
-                Queued { call, lease, after }
-            });
-            running.push(async move {
-                let _ended = ended.drop_guard();
-                self.settle(queued, &context).await
-            });
+            let queued = authorised.map(|call| self.enqueue(call, &mut line));
+            running.push(async move { self.settle(queued, &context).await });
         }
         let mut result = Ok(());
         while let Some(settled) = running.next().await {
-            result = result.and(settled);
+            result = result.and(settled.map(drop));
         }
         result
     }
 
-    fn context(&self, open: &OpenCall) -> Context {
+    pub(crate) fn context(
+        self: &Arc<Self>,
+        open: &OpenCall,
+        stop: &CancellationToken,
+        room: usize,
+    ) -> Context {
         let grants = self.journal.read(|session| [&session.grants[..], &open.granted].concat());
         let policy =
             if grants.is_empty() { self.run.policy.clone() } else { Arc::new(self.run.policy.with(&grants)) };
+        let cancel = stop.child_token();
+        let cell = open.parent.is_none().then(|| Cell::new(self.clone(), open.call.clone(), cancel.clone()));
         Context {
             call: open.call.clone(),
             workspace: self.workspace.clone(),
             policy,
             env: self.run.env.clone(),
-            cancel: self.stop.child_token(),
+            room,
+            cancel,
             session: self.journal.clone(),
+            nested: cell.map(|cell| Arc::new(cell) as _),
         }
     }
 
     /// `Pending`: a person has been asked.
-    async fn authorise(
+    pub(crate) async fn authorise(
         &self,
         open: &OpenCall,
         stop: Stop,
         context: &Context,
     ) -> Result<Box<dyn Call>, ToolError> {
-        let mut call = self.bind(open, stop, context)?;
+        let tool = self.find(&open.name, context).await?;
+        let mut call = tool.bind(arguments(open, stop)?, context)?;
         let Some(Needs { permissions, detail }) = call.needs(context).await? else { return Ok(call) };
         // Asking again for what was granted would never end.
-        if !self.can_ask || permissions.iter().all(|wanted| open.granted.contains(wanted)) {
+        if !self.can_ask() || permissions.iter().all(|wanted| open.granted.contains(wanted)) {
             let why = text::head(detail.lines().next().unwrap_or_default(), 400);
             return Err(ToolError::Failed(format!("{}\n{why}", nobody_to_ask(&permissions))));
         }
@@ -121,56 +116,89 @@ impl<'a> Dispatcher<'a> {
         Err(ToolError::Pending)
     }
 
-    fn bind(&self, open: &OpenCall, stop: Stop, context: &Context) -> Result<Box<dyn Call>, ToolError> {
-        let tool = self.run.tools.iter().find(|tool| tool.spec().name == open.name).ok_or_else(|| {
-            let names =
-                self.run.tools.iter().map(|tool| tool.spec().name.as_str()).collect::<Vec<_>>().join(", ");
-            ToolError::Failed(format!(
-                "there is no tool {:?}. The tools are {names}.",
-                text::head(&open.name, 64)
-            ))
-        })?;
-        // Arguments are never repaired: a call that was cut short may look whole once it is closed.
-        let arguments = match serde_json::from_str::<Map<_, _>>(&open.arguments) {
-            Ok(arguments) => arguments,
-            Err(_) if stop == Stop::Length => {
-                let cause = "not run: the output limit cut the arguments short. Do it in smaller pieces.";
-                return Err(ToolError::Failed(cause.to_owned()));
-            }
-            Err(_) if open.arguments.trim().is_empty() => Map::new(),
-            Err(error) => {
-                return Err(ToolError::Failed(format!(
-                    "not run: the arguments are not a JSON object ({error})."
-                )));
-            }
-        };
-        tool.bind(Value::Object(arguments), context)
+    fn can_ask(&self) -> bool {
+        self.journal.read(|session| session.can_ask())
     }
 
-    async fn settle(&self, queued: Result<Queued, ToolError>, context: &Context) -> Result<(), Halted> {
-        let (result, lease) = match queued {
-            Ok(Queued { call, mut lease, after }) => {
-                (self.execute(call, &mut lease, after, context).await, lease)
+    /// The visible tools, and those that have been found in this turn.
+    pub(crate) fn callable(&self) -> Vec<String> {
+        let found = self
+            .journal
+            .read(|session| session.found_tools().iter().map(|spec| spec.name.clone()).collect::<Vec<_>>());
+        self.run.tools.iter().map(|tool| tool.spec().name.clone()).chain(found).collect()
+    }
+
+    async fn find(&self, name: &str, context: &Context) -> Result<Arc<dyn Tool>, ToolError> {
+        if let Some(tool) = self.run.tools.iter().find(|tool| tool.spec().name == name) {
+            return Ok(tool.clone());
+        }
+        let callable = self.callable();
+        let cause = if callable.iter().any(|known| known == name) {
+            match context.cancel.run_until_cancelled(self.run.deferred.wait_for(name)).await.flatten() {
+                Some(tool) => return Ok(tool),
+                None => format!("the tool {name} is no longer there."),
             }
-            Err(refusal) => (Err(refusal), None),
+        } else if self.run.deferred.get(name).is_some() {
+            format!(
+                "{name} is not callable yet. Find it with tool_search, and call it in a later step of this turn."
+            )
+        } else {
+            format!("there is no tool {:?}. The tools are {}.", text::head(name, 64), callable.join(", "))
         };
-        let Done { output, seen } = match result {
+        Err(ToolError::Failed(cause))
+    }
+
+    /// Files are claimed here, so the order of these calls is the order of service.
+    pub(crate) fn enqueue(&self, call: Box<dyn Call>, line: &mut Line) -> Queued {
+        let ended = CancellationToken::new();
+        line.writes.retain(|earlier| !earlier.is_cancelled());
+        line.searches.retain(|earlier| !earlier.is_cancelled());
+        let claim = |file, access| Some(self.run.authorities.enqueue(Resource::File(file), access));
+        let (lease, after) = match call.reach() {
+            Reach::Nothing => (None, Vec::new()),
+            Reach::ReadsFile(file) => (claim(file, Access::Shared { limit: usize::MAX }), Vec::new()),
+            Reach::WritesFile(file) => {
+                line.writes.push(ended.clone());
+                (claim(file, Access::Exclusive), line.searches.clone())
+            }
+            Reach::ReadsTree => {
+                line.searches.push(ended.clone());
+                (None, line.writes.clone())
+            }
+            Reach::Unknown | Reach::Server { .. } | Reach::Script => (None, line.writes.clone()),
+        };
+        Queued { call, lease, after, ended }
+    }
+
+    /// Takes the call to its T2. Returns what it gave, unless it stays open.
+    pub(crate) async fn settle(
+        &self,
+        queued: Result<Queued, ToolError>,
+        context: &Context,
+    ) -> Result<Option<Done>, Halted> {
+        let (result, lease, _ended) = match queued {
+            Ok(Queued { call, mut lease, after, ended }) => {
+                let ended = ended.drop_guard();
+                (self.execute(call, &mut lease, after, context).await, lease, Some(ended))
+            }
+            Err(refusal) => (Err(refusal), None, None),
+        };
+        let done = match result {
             Ok(done) => done,
             Err(ToolError::Failed(cause)) => Output::error(cause).into(),
-            Err(ToolError::Pending) => return Ok(()),
+            Err(ToolError::Pending) => return Ok(None),
             Err(ToolError::Halted(halted)) => return Err(self.journal.halt(halted)),
         };
         let last = self.journal.decide(|draft| {
-            draft.stage([Fact::FunctionResponse {
-                call: context.call.clone(),
-                output: bounded(output),
-                seen,
-            }]);
+            draft.stage([response(&done, context)]);
             draft.release_after_commit(lease);
             draft.session.open_calls().is_empty()
         })?;
         // The last T2 goes to disk with what the loop does next.
-        if last { Ok(()) } else { self.journal.commit_with_siblings().await }
+        if !last {
+            self.journal.commit_with_siblings().await?;
+        }
+        Ok(Some(done))
     }
 
     async fn execute(
@@ -185,29 +213,36 @@ impl<'a> Dispatcher<'a> {
             for earlier in after {
                 earlier.cancelled().await;
             }
-            // Taken last, so that a command which still waits holds no slot.
-            if reach == Reach::Unknown {
-                let commands = Resource::Commands(self.journal.id.clone());
-                *lease = Some(self.run.authorities.enqueue(commands, Access::Shared { limit: MAX_COMMANDS }));
+            // Capacity is taken last, so that a call which still waits holds none.
+            let capacity = match &reach {
+                Reach::Unknown => Some((Resource::Commands(self.journal.id.clone()), MAX_COMMANDS)),
+                Reach::Server { name, limit } => Some((Resource::Server(name.clone()), *limit)),
+                _ => None,
+            };
+            if let Some((resource, limit)) = capacity {
+                *lease = Some(self.run.authorities.enqueue(resource, Access::Shared { limit }));
             }
             if let Some(lease) = lease {
                 lease.granted().await;
             }
         };
         let stopped = || ToolError::Failed(STOPPED_BEFORE_START.to_owned());
-        self.stop.run_until_cancelled(acquire).await.ok_or_else(stopped)?;
+        context.cancel.run_until_cancelled(acquire).await.ok_or_else(stopped)?;
         let recovery = call.prepare(context).await?;
-        if self.stop.is_cancelled() {
+        if context.cancel.is_cancelled() {
             return Err(stopped());
         }
-        if matches!(recovery, Recovery::Question(_)) && !self.can_ask {
+        if matches!(recovery, Recovery::Question(_)) && !self.can_ask() {
             return Err(ToolError::Failed(NOBODY_TO_ANSWER.to_owned()));
         }
-        let dispatched = Dispatched::commit(context, recovery).await?;
-        if reach != Reach::ReadsTree {
-            return call.run(context, dispatched).await;
+        if context.is_nested() && recovery.outlasts_a_cell() {
+            return Err(ToolError::Failed("this tool cannot be called from exec.".to_owned()));
         }
+        let dispatched = Dispatched::commit(context, recovery).await?;
         let mut running = call.run(context, dispatched);
+        if reach != Reach::ReadsTree {
+            return running.await;
+        }
         if let Ok(result) = tokio::time::timeout(SEARCH_TIME_LIMIT, &mut running).await {
             return result;
         }
@@ -222,14 +257,33 @@ impl<'a> Dispatcher<'a> {
     }
 }
 
+/// Arguments are never repaired: a call that was cut short may look whole once it is closed.
+fn arguments(open: &OpenCall, stop: Stop) -> Result<Value, ToolError> {
+    let cause = match serde_json::from_str::<Map<_, _>>(&open.arguments) {
+        Ok(arguments) => return Ok(arguments.into()),
+        Err(_) if stop == Stop::Length => {
+            "the output limit cut the arguments short. Do it in smaller pieces.".into()
+        }
+        Err(_) if open.arguments.trim().is_empty() => return Ok(Map::new().into()),
+        Err(error) => format!("the arguments are not a JSON object ({error})."),
+    };
+    Err(ToolError::Failed(format!("not run: {cause}")))
+}
+
 /// A result is bounded when it is first written, since what the model was sent never changes.
-fn bounded(mut output: Output) -> Output {
+fn response(done: &Done, context: &Context) -> Fact {
+    let (call, mut output, mut seen, mut whole) =
+        (context.call.clone(), done.output.clone(), done.seen.clone(), None);
     if output.text.trim().is_empty() {
         output.text = "(no output)".to_owned();
-    } else if output.text.len() > MAX_RESULT_BYTES {
-        let half = MAX_RESULT_BYTES / 2 - 20;
-        output.text =
-            format!("{}\n[… cut …]\n{}", text::head(&output.text, half), text::tail(&output.text, half));
+    } else if output.text.len() > context.room {
+        let note = format!("\n[Cut. The deferred History tool pages through all of call {call}.]");
+        let short = text::clip(&output.text, context.room.saturating_sub(note.len())).into_owned() + &note;
+        let text = std::mem::replace(&mut output.text, short);
+        // A script is given the whole result, and the model is not.
+        if !context.is_nested() {
+            (seen, whole) = (None, Some(text::clip(&text, MAX_WHOLE_BYTES).into_owned()));
+        }
     }
-    output
+    Fact::FunctionResponse { call, output, seen, whole }
 }

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rutter_core::{
-    CallId, Delta, Digest, Event, Fact, Head, InputId, Millis, Recovery, Seen, Seq, Session, SessionId,
-    Summary, Versioned,
+    CallId, Delta, Dialogue, Digest, Event, Fact, Head, InputId, Millis, OpenCall, Question, Recovery, Seen,
+    Seq, Session, SessionId, Summary, Versioned,
 };
 use rutter_store::{Commit, Epoch, Record, Store, StoreError};
-use rutter_tools::{Halted, Lease, SessionAccess};
+use rutter_tools::{Halted, Lease, SessionAccess, ToolError};
 use serde_json::Value;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
@@ -189,6 +189,29 @@ impl Journal {
         self.commit().await
     }
 
+    /// Commits, and waits until `look` finds something in the open call that is on disk, or `cancel` fires.
+    pub(crate) async fn await_call<T>(
+        &self,
+        call: &CallId,
+        cancel: &CancellationToken,
+        look: impl Fn(&OpenCall) -> Option<T>,
+    ) -> Result<Option<T>, Halted> {
+        let mut changes = self.changes();
+        loop {
+            self.commit().await?;
+            let stopped = cancel.is_cancelled();
+            if let Some(found) = self
+                .read(|session| session.open_calls().iter().rfind(|open| open.call == *call).and_then(&look))
+            {
+                return self.commit().await.map(|()| Some(found));
+            }
+            if stopped {
+                return Ok(None);
+            }
+            cancel.run_until_cancelled(changes.changed()).await;
+        }
+    }
+
     pub(crate) fn fail(&self, error: &StoreError) -> Halted {
         self.halt(Halted(error.to_string()))
     }
@@ -249,6 +272,34 @@ impl SessionAccess for Journal {
             }]);
             Ok(())
         })
+    }
+
+    async fn ask(
+        &self,
+        call: &CallId,
+        question: Question,
+        cancel: &CancellationToken,
+    ) -> Result<Option<String>, Halted> {
+        if !self.read(Session::can_ask) {
+            return Ok(None);
+        }
+        self.stage([Fact::QuestionAsked { call: call.clone(), question }])?;
+        let answer = |open: &OpenCall| match &open.dialogue {
+            Some(Dialogue::Answered(text)) => Some(text.clone()),
+            _ => None,
+        };
+        self.await_call(call, cancel, answer).await
+    }
+
+    async fn events(&self, after: Seq) -> Result<Vec<Event>, ToolError> {
+        let read = async {
+            let mut events = Vec::new();
+            for record in self.store.read(&self.id, after).await? {
+                events.push(record.open(&*self.store).await?);
+            }
+            Ok(events)
+        };
+        read.await.map_err(|error: StoreError| ToolError::Failed(error.to_string()))
     }
 
     async fn commit_dispatch(&self, call: &CallId, recovery: Recovery) -> Result<(), Halted> {

@@ -4,6 +4,7 @@ mod agent;
 mod dispatch;
 mod gate;
 mod journal;
+mod nested;
 mod owner;
 mod prompt;
 mod replay;

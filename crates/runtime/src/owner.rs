@@ -61,6 +61,7 @@ impl Journal {
         }
         self.decide(|draft| {
             draft.stage(facts);
+            draft.stage(draft.session.settle_cells());
             let cancelled = draft.session.turn.as_ref().filter(|turn| turn.cancel_requested);
             let cancel = cancelled.map(|turn| Input::Cancel { turn: turn.started });
             draft.stage(cancel.and_then(|cancel| draft.session.admit(&cancel).ok()).unwrap_or_default());
@@ -95,6 +96,7 @@ impl Journal {
                     let ignored = |refusal: Refusal| vec![Fact::InputIgnored { reason: refusal.to_string() }];
                     draft.stage_input(id.clone(), draft.session.admit(&input).unwrap_or_else(ignored));
                 }
+                draft.stage(draft.session.settle_cells());
                 draft.take(id);
             }
         })?;

@@ -69,12 +69,12 @@ pub async fn rebuild_request(
 ) -> Result<Result<Bytes, u64>, StoreError> {
     let (mut replay, mut made) = (Replay::default(), 0);
     let is_wanted = |event: &Event| {
-        let is_request = event.fact == Fact::ModelRequest;
+        let is_request = matches!(event.fact, Fact::ModelRequest | Fact::SummaryRequest(_));
         made += u64::from(is_request);
         is_request && made == number
     };
     let found = replay.read(store, id, is_wanted).await?;
-    let Some(prefix) = replay.session.prefix.take().filter(|_| found) else { return Ok(Err(made)) };
+    let Some(prefix) = replay.session.prefix.clone().filter(|_| found) else { return Ok(Err(made)) };
     let mut builder = RequestBuilder::new(prefix);
     let items = builder.unseen(&replay.session);
     builder.build(items, store).await.map(Ok)

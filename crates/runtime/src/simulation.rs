@@ -99,7 +99,7 @@ async fn the_checker_catches_deliberate_flaws() {
     for (flaw, expected) in [
         (Flaw::ActsBeforeT1, "with no T1 on disk"),
         (Flaw::CommandsClaimToBeRepeatable, "happened twice"),
-        (Flaw::TakesNoLease, "overtook"),
+        (Flaw::TakesNoLease, "lost a change"),
     ] {
         let violation = explore(0, DEFAULT_SCHEDULES, Some(flaw)).await.unwrap_err();
         assert!(violation.contains(expected), "{flaw:?}: {violation}");

@@ -240,6 +240,7 @@ impl<'a> Follower<'a> {
                 self.usage += *usage;
                 self.answer = spoken(blocks);
             }
+            Fact::SummaryResponse { usage, .. } => self.usage += *usage,
             // What a model says beside its calls is no answer.
             Fact::FunctionCall { .. } => self.answer.clear(),
             Fact::TurnEnded { outcome, reason } if self.begun => {

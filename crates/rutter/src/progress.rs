@@ -58,6 +58,8 @@ impl Progress {
                 self.tell(&line, Style::new().dim());
             }
             Fact::Warning { text } => self.warn(text),
+            Fact::SummaryRequest(_) => self.status("summarising earlier steps"),
+            Fact::Compacted(_) => self.tell("compacted the context", Style::new().dim()),
             Fact::ModelRequest => self.status("waiting for the model"),
             Fact::ModelRetry { error, wait_ms } => {
                 self.warn(&format!(
@@ -71,8 +73,10 @@ impl Progress {
             {
                 self.tell(spoken(blocks).trim(), Style::new());
             }
-            Fact::FunctionCall { call, name, arguments, .. } => {
-                self.open.insert(call.clone(), view::call_line(name, arguments, LINE_CHARS));
+            Fact::FunctionCall { call, name, arguments, parent } => {
+                let mark = if parent.is_some() { "  ·" } else { "•" };
+                self.open
+                    .insert(call.clone(), format!("{mark} {}", view::call_line(name, arguments, LINE_CHARS)));
             }
             Fact::ToolDispatch { call, .. } => {
                 self.show_call(call);
@@ -127,7 +131,7 @@ impl Progress {
 
     fn show_call(&mut self, call: &CallId) {
         if let Some(line) = self.open.get(call) {
-            self.tell(&format!("• {line}"), Style::new().cyan());
+            self.tell(line, Style::new().cyan());
             self.last_shown = Some(call.clone());
         }
     }

@@ -42,6 +42,7 @@ pub async fn run(args: RunArgs, here: &Surroundings) -> Result<(), Failure> {
     let text = prompt::text(&args.prompt).await?;
     let mut client = here.connect().await?;
     let mut message = Message { text, options: args.flags.options(&caller), ..Message::default() };
+    message.compact = message.text.split_whitespace().next() == Some("/compact");
     for path in &args.images {
         message.images.push(prompt::image(&mut client, path).await?);
     }

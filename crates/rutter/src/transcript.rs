@@ -48,21 +48,32 @@ impl Transcript {
             Fact::ContextRepaired(repair) => match repair {
                 Repair::Reasoning => "*Earlier reasoning is no longer sent.*",
                 Repair::Images { .. } => "*Earlier images are no longer sent.*",
+                Repair::Excess { .. } => "*The latest step is sent shortened.*",
                 Repair::Unanswered => "*The last message is no longer sent.*",
             }
             .to_owned(),
+            Fact::SummaryResponse { usage, problem } => {
+                self.usage += *usage;
+                format!("*A summary was of no use: {}.*", problem.as_ref()?)
+            }
+            Fact::Compacted(checkpoint) => {
+                format!("*Compacted:*\n{}", fenced(&self.shortened(&checkpoint.text)))
+            }
+            Fact::QuestionAsked { question, .. } => fenced(&question.question),
+            Fact::QuestionAnswered { text, .. } => format!("*Answered:*\n{}", fenced(text)),
             Fact::ModelResponse { blocks, usage, .. } => {
                 self.usage += *usage;
                 blocks.iter().filter_map(|block| self.block(block)).collect::<Vec<_>>().join("\n\n")
             }
-            Fact::FunctionCall { call, name, arguments, .. } => {
+            Fact::FunctionCall { call, name, arguments, parent } => {
+                let within = parent.as_ref().map(|cell| format!(", within {cell}")).unwrap_or_default();
                 self.open.insert(call.clone(), (name.clone(), arguments.clone()));
                 let subject = if self.full {
                     arguments.clone()
                 } else {
                     self.shortened(&view::call_subject(arguments))
                 };
-                format!("**{}** ({call})\n{}", text::one_line(name, 64), fenced(&subject))
+                format!("**{}** ({call}{within})\n{}", text::one_line(name, 64), fenced(&subject))
             }
             Fact::FunctionResponse { call, output, .. } => {
                 self.open.remove(call);
@@ -92,6 +103,9 @@ impl Transcript {
             | Fact::SessionArchived { .. }
             | Fact::CancelRequested
             | Fact::Prefix(_)
+            | Fact::Briefed { .. }
+            | Fact::ContextOverflowed { .. }
+            | Fact::SummaryRequest(_)
             | Fact::ModelRequest
             | Fact::ToolDispatch { .. }
             | Fact::StateChanged { .. }

@@ -17,6 +17,7 @@ pub enum Resource {
     File(FileId),
     Commands(SessionId),
     Provider(String),
+    Server(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

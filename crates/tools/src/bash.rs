@@ -207,7 +207,7 @@ fn describe(
         ));
     }
     text += &bracketed(&notes);
-    Ok(Output { status, text, images: Vec::new() }.into())
+    Ok(Output { status, ..Output::ok(text) }.into())
 }
 
 pub(crate) fn bracketed(notes: &[String]) -> String {

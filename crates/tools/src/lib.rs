@@ -2,6 +2,7 @@
 
 mod authority;
 mod bash;
+mod catalog;
 mod files;
 mod job;
 mod person;
@@ -12,6 +13,7 @@ mod tool;
 
 pub use authority::*;
 pub use bash::bash_tool;
+pub use catalog::*;
 pub use files::{Picture, PictureError, decode_text, file_tools, fit_image, probe_file, remove_staged};
 pub use job::job_tool;
 pub use person::person_tools;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rutter_core::{CallId, Digest, Env, Mode, Output, Recovery, Seen, Versioned};
+use rutter_core::{
+    CallId, Digest, Env, Event, MAX_RESULT_BYTES, Mode, Output, Question, Recovery, Seen, Seq, Versioned,
+};
 use rutter_sandbox::{Places, Policy, Rules};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -54,9 +56,30 @@ impl SessionAccess for MemorySession {
         Ok(Ok(()))
     }
 
+    async fn ask(&self, _: &CallId, _: Question, _: &CancellationToken) -> Result<Option<String>, Halted> {
+        Ok(None)
+    }
+
+    async fn events(&self, _: Seq) -> Result<Vec<Event>, ToolError> {
+        Ok(Vec::new())
+    }
+
     async fn commit_dispatch(&self, _: &CallId, recovery: Recovery) -> Result<(), Halted> {
         self.dispatches.lock().push(recovery);
         Ok(())
+    }
+}
+
+struct NoCalls;
+
+#[async_trait]
+impl crate::Nested for NoCalls {
+    fn callable(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn call(&self, name: String, _: String) -> Result<crate::Done, Halted> {
+        Ok(Output::error(format!("there is no tool {name}")).into())
     }
 }
 
@@ -83,6 +106,8 @@ impl Bench {
             env: Arc::new(Env::from_iter(env)),
             cancel: CancellationToken::new(),
             session: session.clone(),
+            room: MAX_RESULT_BYTES,
+            nested: Some(Arc::new(NoCalls)),
         };
         Self { context, session, _folder: folder }
     }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rutter_core::{CallId, Digest, Env, Output, Permission, Recovery, Seen, ToolSpec, Versioned};
+use rutter_core::{
+    CallId, Digest, Env, Event, Output, Permission, Question, Recovery, Seen, Seq, ToolSpec, Versioned,
+};
 use rutter_sandbox::Policy;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -55,6 +57,13 @@ pub enum Reach {
     ReadsTree,
     /// A command: it waits for the file writes before it in its batch.
     Unknown,
+    /// Like a command, but it takes one of an MCP server's `limit` slots.
+    Server {
+        name: String,
+        limit: usize,
+    },
+    /// Like a command, but it holds nothing, as it acts only through nested calls.
+    Script,
 }
 
 /// A file's real identity: the same through every symlink, hard link and spelling.
@@ -70,11 +79,13 @@ pub enum FileId {
 pub struct Done {
     pub output: Output,
     pub seen: Option<Seen>,
+    /// What a script is given in place of the text.
+    pub data: Option<Value>,
 }
 
 impl From<Output> for Done {
     fn from(output: Output) -> Self {
-        Self { output, seen: None }
+        Self { output, seen: None, data: None }
     }
 }
 
@@ -104,8 +115,29 @@ pub struct Context {
     /// With all that a person has granted the session, or this call.
     pub policy: Arc<Policy>,
     pub env: Arc<Env>,
+    /// The bytes of a result that the model is shown. A longer one loses its middle.
+    pub room: usize,
     pub cancel: CancellationToken,
     pub session: Arc<dyn SessionAccess>,
+    /// The way to make calls within this one. A call that is itself nested has none.
+    pub nested: Option<Arc<dyn Nested>>,
+}
+
+impl Context {
+    /// Whether a script made the call, and so wants [`Done::data`].
+    pub fn is_nested(&self) -> bool {
+        self.nested.is_none()
+    }
+}
+
+/// The dispatcher, for a call whose T1 says [`Recovery::Cell`].
+#[async_trait]
+pub trait Nested: Send + Sync {
+    fn callable(&self) -> Vec<String>;
+
+    /// Takes a call from proposal to T2. Calls keep the order in which their futures are first polled.
+    /// No such future may be dropped: to stop them, cancel the cell's context and wait.
+    async fn call(&self, name: String, arguments: String) -> Result<Done, Halted>;
 }
 
 /// The session as a tool sees it.
@@ -125,6 +157,17 @@ pub trait SessionAccess: Send + Sync {
     /// Gives `key` its next value if it is still at `version`, and otherwise returns what it is now.
     /// The change reaches the disk no later than the call's T2.
     fn swap_state(&self, key: &str, version: u64, value: Value) -> Result<Result<(), Versioned>, Halted>;
+
+    /// Asks a person while the call runs. `None`: nobody can be asked, or `cancel` has fired. The future must not be dropped.
+    async fn ask(
+        &self,
+        call: &CallId,
+        question: Question,
+        cancel: &CancellationToken,
+    ) -> Result<Option<String>, Halted>;
+
+    /// The next page of the session's own log. It is empty at the end.
+    async fn events(&self, after: Seq) -> Result<Vec<Event>, ToolError>;
 
     /// Commits T1. Only [`Dispatched::commit`] calls this.
     async fn commit_dispatch(&self, call: &CallId, recovery: Recovery) -> Result<(), Halted>;

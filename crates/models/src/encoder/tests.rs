@@ -36,7 +36,7 @@ fn encoder(prefix: &Prefix, items: &[Item]) -> Encoder {
 }
 
 fn messages_at(base_url: &str, origin: &Origin, items: &[Item]) -> Value {
-    let body: Value = serde_json::from_slice(&encoder(&prefix(origin, base_url), items).body()).unwrap();
+    let body: Value = serde_json::from_slice(&encoder(&prefix(origin, base_url), items).body(&[])).unwrap();
     body[wire::of(origin.protocol).messages_field()].clone()
 }
 
@@ -98,7 +98,7 @@ fn each_protocol_gets_its_own_shape() {
     let body = |protocol| {
         let origin = origin(protocol, "m");
         let items = [user("go"), reply(&origin, 1, vec![says("Looking."), calls("a")])];
-        let body = encoder(&prefix(&origin, "https://example.com"), &items).body();
+        let body = encoder(&prefix(&origin, "https://example.com"), &items).body(&[]);
         serde_json::from_slice::<Value>(&body).unwrap()
     };
     let (schema, arguments) = (json!({ "type": "object" }), r#"{"path": "a"}"#);
@@ -345,10 +345,10 @@ fn any_history_is_json_that_only_grows_and_can_be_rebuilt() {
                 [says(""), says("\"汉\n"), signed(from.protocol), calls(""), calls("a"), calls("a:b")];
             let blocks = (0..random.usize(..5)).map(|_| choices[random.usize(..6)].clone()).collect();
             items.push(if random.u8(..3) == 0 { user("hi") } else { reply(&from, number * 10, blocks) });
-            let before = unmarked(&live.body());
+            let before = unmarked(&live.body(&[]));
             live.push(&items[items.len() - 1], &BTreeMap::new());
-            let body = live.body();
-            assert_eq!(body, encoder(&logged, &items).body());
+            let body = live.body(&[]);
+            assert_eq!(body, encoder(&logged, &items).body(&[]));
             let sent: Value = serde_json::from_slice(&body).unwrap();
             assert!(all(&sent, "cache_control").len() <= 4);
             let results = all(&sent, "tool_use_id");

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rutter_core::{CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId};
+use rutter_core::{Approval, CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId};
 use rutter_store::{Blobs, Filter, Log};
 use serde_json::Value;
 
@@ -17,6 +17,11 @@ pub const CASES: &[&str] = &[
     "resumed",
     "shut down",
     "waited",
+    "compacted",
+    "useless summary",
+    "nested call parked",
+    "nested call asked",
+    "during this script",
     "denied",
     "The user answers",
     "cancelled",
@@ -70,17 +75,26 @@ pub async fn check(world: &World) {
             _ => times.contains_key(&job),
         });
         calls_keep_their_order(world, &events);
-        requests_grow_and_can_be_rebuilt(world, id).await;
+        requests_grow_and_can_be_rebuilt(world, id, &events).await;
     }
 }
 
-async fn requests_grow_and_can_be_rebuilt(world: &World, id: &SessionId) {
+async fn requests_grow_and_can_be_rebuilt(world: &World, id: &SessionId, events: &[Event]) {
     let requests = world.state().requests.remove(id).unwrap_or_default();
-    for (earlier, later) in requests.values().zip(requests.values().skip(1)) {
-        world.require(
-            later.starts_with(&earlier[..earlier.len() - "]}".len()]),
-            "a request rewrote the one before",
-        );
+    let (mut number, mut last) = (0, None::<&[u8]>);
+    for event in events {
+        number += u64::from(matches!(event.fact, Fact::ModelRequest | Fact::SummaryRequest(_)));
+        match (&event.fact, requests.get(&number)) {
+            (Fact::Compacted(_), _) => last = None,
+            (Fact::ModelRequest, Some(body)) => {
+                world.require(
+                    last.is_none_or(|last| body.starts_with(last)),
+                    "a request rewrote the one before",
+                );
+                last = body.strip_suffix(b"]}");
+            }
+            _ => {}
+        }
     }
     // One of them, as each costs a replay.
     let chosen = world.roll(requests.len().max(1) as u64) as usize;
@@ -92,8 +106,9 @@ async fn requests_grow_and_can_be_rebuilt(world: &World, id: &SessionId) {
     }
 }
 
-fn job_of(arguments: &str) -> Job {
-    serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().unwrap() as Job
+/// A cell has none of its own.
+fn job_of(arguments: &str) -> Option<Job> {
+    serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().map(|job| job as Job)
 }
 
 fn calls_keep_their_order(world: &World, events: &[Event]) {
@@ -106,7 +121,9 @@ fn calls_keep_their_order(world: &World, events: &[Event]) {
     let mut asked = BTreeMap::new();
     for event in events {
         match &event.fact {
-            Fact::FunctionCall { call, arguments, .. } => open.push((call, job_of(arguments))),
+            Fact::FunctionCall { call, arguments, .. } => {
+                open.extend(job_of(arguments).map(|job| (call, job)))
+            }
             Fact::FunctionResponse { call, .. } => open.retain(|(other, _)| *other != call),
             Fact::ApprovalRequested(approval) => {
                 asked.extend(
@@ -119,7 +136,7 @@ fn calls_keep_their_order(world: &World, events: &[Event]) {
                 granted.extend([asked[approval]])
             }
             Fact::ToolDispatch { call, .. } => {
-                let place = open.iter().position(|(other, _)| *other == call).unwrap();
+                let Some(place) = open.iter().position(|(other, _)| *other == call) else { continue };
                 let job = open[place].1;
                 let overtakes = open[..place].iter().any(|(_, earlier)| waits_for(job, *earlier));
                 world.require(!overtakes, format_args!("call {call} overtook one that it depends on"));
@@ -151,15 +168,24 @@ fn nothing_acknowledged_is_lost(world: &World, id: &SessionId, events: &[Event])
 
 fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: impl Fn(Job) -> bool) {
     let (mut jobs, mut settled, mut met) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
-    let (mut cancelling, mut excused) = (false, 0);
+    let (mut cancelling, mut excused, mut nested) = (false, 0, BTreeSet::new());
     for event in events {
         match &event.fact {
-            Fact::FunctionCall { call, arguments, .. } => {
-                jobs.insert(call, job_of(arguments));
+            Fact::FunctionCall { call, arguments, parent, .. } => {
+                jobs.extend(job_of(arguments).map(|job| (call, job)));
+                nested.extend(parent.as_ref().map(|_| call));
+            }
+            Fact::Compacted(_) => met.push("compacted"),
+            Fact::SummaryResponse { problem: Some(_), .. } => met.push("useless summary"),
+            Fact::CallParked { call, .. } if nested.contains(call) => met.push("nested call parked"),
+            Fact::ApprovalRequested(Approval { call: Some(call), .. }) if nested.contains(call) => {
+                met.push("nested call asked")
             }
             Fact::ToolDispatch { .. } => world.require(!cancelling, "a call started after a cancel"),
             Fact::FunctionResponse { call, output, .. } => {
-                let (job, claimed) = (jobs[call], output.status == CallStatus::Ok);
+                met.extend(CASES.iter().copied().filter(|case| output.text.contains(case)));
+                let Some(&job) = jobs.get(call) else { continue };
+                let claimed = output.status == CallStatus::Ok;
                 world.require(
                     !claimed || happened(job),
                     format_args!("job {job} is said to be done, and is not"),
@@ -172,7 +198,6 @@ fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: i
                     format_args!("job {job} happened twice, or will: it is said not to be done"),
                 );
                 settled.extend(closes_job(&output.text).then_some(job));
-                met.extend(CASES.iter().copied().filter(|case| output.text.contains(case)));
             }
             Fact::CancelRequested => cancelling = true,
             Fact::TurnEnded { outcome, reason } => {
@@ -182,7 +207,7 @@ fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: i
                     excused = event.seq;
                 }
             }
-            Fact::MessageWithdrawn { .. } => excused = event.seq,
+            Fact::MessageWithdrawn { .. } if event.input.is_some() => excused = event.seq,
             Fact::RunInterrupted { cause: Interruption::Shutdown } => met.push("shut down"),
             Fact::RunInterrupted { cause: Interruption::Waiting } => met.push("waited"),
             Fact::CallParked { .. } => met.push("parked"),

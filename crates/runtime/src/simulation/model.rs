@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use rutter_core::{Block, Delta, SessionId, Stop, Usage};
 use rutter_models::{ErrorKind, Model, ModelError, ProposedCall, Reply};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::world::{Job, Life};
+use super::world::{Act, Job, Life};
 
 pub fn closes_job(result: &str) -> bool {
     !result.starts_with("Error:") || result.contains("outcome unknown") || result.contains("denied")
@@ -30,44 +30,70 @@ impl Model for TrustingModel {
     }
 }
 
+/// The jobs that a script's report, or a transcript, says are closed.
+fn closed_in(text: &str) -> Vec<Job> {
+    let reports = text.split(r#"{"job":"#).skip(1).filter_map(|rest| rest.split_once('}'));
+    let closed = reports.filter(|(_, rest)| {
+        let result = rest.strip_prefix(": ").or(rest.strip_prefix("\n[result] "));
+        result.is_some_and(|result| closes_job(result.lines().next().unwrap_or_default()))
+    });
+    closed.map(|(job, _)| job.parse().unwrap()).collect()
+}
+
 impl TrustingModel {
     async fn answer(&self, body: Bytes) -> Reply {
         let world = &self.life.world;
         let request: Value = serde_json::from_slice(&body).unwrap();
         let messages = request["messages"].as_array().unwrap();
-        let (mut open, mut results) = (BTreeSet::<Job>::new(), 0);
+        let (mut asked, mut closed, mut results) = (BTreeSet::<Job>::new(), BTreeSet::new(), 0);
         for message in messages {
             let text = message["content"].as_str().unwrap_or_default();
+            closed.extend(closed_in(text));
             if message["role"] == "user" && text.starts_with("do ") {
-                open.extend(text.split_whitespace().filter_map(|word| word.parse::<Job>().ok()));
-            } else if let Some(id) = message["tool_call_id"].as_str() {
+                asked.extend(text.split_whitespace().filter_map(|word| word.parse::<Job>().ok()));
+            } else if message["role"] == "tool" {
                 results += 1;
-                if closes_job(text) {
-                    open.remove(&id.split('_').nth(1).unwrap().parse().unwrap());
-                }
             }
+        }
+        let calls = messages.iter().filter_map(|message| message["tool_calls"].as_array()).flatten();
+        for (call, result) in calls.zip(messages.iter().filter(|message| message["role"] == "tool")) {
+            let (arguments, text) =
+                (call["function"]["arguments"].as_str().unwrap(), result["content"].as_str().unwrap());
+            closed.extend(closed_in(&format!("{arguments}: {text}")));
         }
         let on_disk = world.count_on_disk(&self.session, r#""type":"function_response""#).await;
         world.require(results <= on_disk, "the model saw a result before its T2 was on disk");
         if self.life.ending().is_none() {
-            let number = world.count_on_disk(&self.session, r#""type":"model_request""#).await;
+            let number = world.count_on_disk(&self.session, r#"_request""#).await;
             world.state().requests.entry(self.session.clone()).or_default().insert(number, body);
         }
 
-        let mut reply =
-            Reply { blocks: Vec::new(), calls: Vec::new(), stop: Stop::Finished, usage: Usage::default() };
-        for job in open.into_iter().take(1 + world.roll(4) as usize) {
-            reply
-                .blocks
-                .push(Block::Call { id: format!("job_{job}_{}", messages.len()), opaque: Value::Null });
-            reply.calls.push(ProposedCall {
-                name: world.jobs[job].into(),
-                arguments: format!(r#"{{"job":{job}}}"#),
-            });
+        let (mut text, mut calls) = ("done".to_owned(), Vec::new());
+        let next: Vec<_> = asked.difference(&closed).take(1 + world.roll(4) as usize).collect();
+        if request["tools"].is_null() {
+            // One summary in four is of no use.
+            let summary = closed.iter().map(|job| format!("{{\"job\":{job}}}: finished\n"));
+            text =
+                if world.roll(4) == 0 { String::new() } else { summary.chain(["so far".into()]).collect() };
+        } else if !next.is_empty() && world.roll(3) == 0 && next.iter().all(|job| world.jobs[**job] != "Ask")
+        {
+            calls.push(ProposedCall { name: "Cell".into(), arguments: json!({"jobs": next}).to_string() });
+        } else {
+            let call = |job: &Job| ProposedCall {
+                name: world.jobs[*job].into(),
+                arguments: json!({"job": job}).to_string(),
+            };
+            calls.extend(next.into_iter().map(call));
         }
-        if reply.calls.is_empty() {
-            reply.blocks.push(Block::Text { text: "done".into(), opaque: Value::Null });
+        // A step must be long to be worth compacting.
+        if !calls.is_empty()
+            && world.scripts[&self.session].iter().any(|(_, act)| matches!(act, Act::Compact))
+        {
+            text = "…".repeat(300);
         }
-        reply
+        let places = (0..calls.len())
+            .map(|n| Block::Call { id: format!("call_{}_{n}", messages.len()), opaque: Value::Null });
+        let blocks = [Block::Text { text, opaque: Value::Null }].into_iter().chain(places).collect();
+        Reply { blocks, calls, stop: Stop::Finished, usage: Usage::default() }
     }
 }

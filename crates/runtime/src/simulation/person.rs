@@ -118,13 +118,18 @@ impl Person {
         });
         let input = match act {
             Act::Cancel => Input::Cancel { turn },
+            Act::Compact => {
+                Input::Message(Message { text: "/compact".into(), compact: true, ..Message::default() })
+            }
             Act::Say { jobs, queued } => {
                 let text = jobs.iter().map(|job| format!("do {job} ")).collect();
                 Input::Message(Message { text, queued: *queued, ..Message::default() })
             }
         };
-        match input {
-            Input::Message(message) if !known && matches!(status, Status::Idle | Status::Interrupted) => {
+        // As `run` does, a message may take an interrupted turn's place; or it joins the turn.
+let takes_over = status == Status::Interrupted && self.life.world.roll(2) == 0;
+match input {
+            Input::Message(message) if !known && (status == Status::Idle || takes_over && !message.compact) => {
                 self.journal.start(id.clone(), message, settings()).await?;
                 self.launch();
             }
@@ -208,6 +213,8 @@ impl Person {
                 Default::default(),
             )),
             warnings: Vec::new(),
+            briefings: Vec::new(),
+            deferred: Default::default(),
             authorities: self.authorities.clone(),
             max_requests: 1,
             unattended_budget: u64::MAX,

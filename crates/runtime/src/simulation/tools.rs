@@ -20,7 +20,7 @@ pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
             ToolSpec { name: name.into(), description: String::new(), parameters: json!({"type": "object"}) };
         Arc::new(Simulated { spec, life: life.clone(), session: session.clone() }) as Arc<dyn Tool>
     };
-    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count"].map(tool).into()
+    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count", "Cell"].map(tool).into()
 }
 
 /// Most jobs share one file.
@@ -40,6 +40,12 @@ impl Tool for Simulated {
     }
 
     fn bind(&self, arguments: Value, _: &Context) -> Result<Box<dyn Call>, ToolError> {
+        if let Some(jobs) = arguments["jobs"].as_array() {
+            let call = |job: &Value| {
+                (self.life.world.jobs[job.as_u64().unwrap() as Job], json!({"job": job}).to_string())
+            };
+            return Ok(Box::new(Script(jobs.iter().map(call).collect())));
+        }
         let job = arguments["job"].as_u64().unwrap() as Job;
         Ok(Box::new(Work {
             life: self.life.clone(),
@@ -47,6 +53,30 @@ impl Tool for Simulated {
             job,
             content: String::new(),
         }))
+    }
+}
+
+/// Makes these calls, and reports them as recovery would.
+struct Script(Vec<(&'static str, String)>);
+
+#[async_trait]
+impl Call for Script {
+    fn reach(&self) -> Reach {
+        Reach::Script
+    }
+
+    async fn prepare(&mut self, _: &Context) -> Result<Recovery, ToolError> {
+        Ok(Recovery::Cell)
+    }
+
+    async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
+        let nested = context.nested.as_ref().unwrap();
+        let calls = self.0.iter().map(|(name, arguments)| nested.call(name.to_string(), arguments.clone()));
+        let mut report = String::new();
+        for ((_, arguments), done) in self.0.iter().zip(futures_util::future::join_all(calls).await) {
+            report += &format!("{arguments}: {}\n", done?.output.text.lines().next().unwrap());
+        }
+        Ok(Output::ok(report).into())
     }
 }
 

@@ -46,6 +46,7 @@ pub type Job = usize;
 pub enum Act {
     Say { jobs: Vec<Job>, queued: bool },
     Cancel,
+    Compact,
 }
 
 pub struct World {
@@ -88,6 +89,8 @@ impl World {
                 let first = jobs.len();
                 let act = if n > 0 && rng.u8(..4) == 0 {
                     Act::Cancel
+                } else if n > 0 && rng.u8(..3) == 0 {
+                    Act::Compact
                 } else {
                     let tools = [
                         "Look", "Search", "Change", "Change", "Change", "Command", "Guarded", "Ask", "Count",

@@ -83,7 +83,7 @@ impl<F: FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static> Call for 
             let blob = context.session.keep(bytes).await?;
             output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
         }
-        Ok(Done { output, seen })
+        Ok(Done { output, seen, data: None })
     }
 }
 
@@ -181,7 +181,7 @@ impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> 
         blocking(move || {
             replace::replace(target.path(), probe.before, &plan.bytes)
                 .map_err(|error| error.about(&target.name))?;
-            Ok(Done { output: Output::ok(plan.report), seen: probe.seen_after() })
+            Ok(Done { output: Output::ok(plan.report), seen: probe.seen_after(), data: None })
         })
         .await
     }
