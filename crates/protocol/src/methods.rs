@@ -141,6 +141,12 @@ methods! {
         pub caller: Caller,
     } -> Settings;
 
+    /// The skills and MCP prompts that a message may start with, as `/name`.
+    "command/list": ListCommands { pub workspace: PathBuf, pub caller: Caller } -> Vec<SlashCommand>;
+
+    /// The message that `/name arguments` stands for. `None`: the text names no such command.
+    "command/expand": ExpandCommand { pub workspace: PathBuf, pub text: String, pub caller: Caller } -> Option<String>;
+
     /// Asks each usable provider, which can take ten seconds.
     "model/list": ListModels { pub provider: Option<String>, pub caller: Caller } -> Models;
 
@@ -285,4 +291,13 @@ pub struct ModelEntry {
     pub context_window: Option<u64>,
     /// A new session would use it.
     pub current: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlashCommand {
+    /// With no slash.
+    pub name: String,
+    /// A hint, such as `<file> [style]`.
+    pub arguments: String,
+    pub summary: String,
 }

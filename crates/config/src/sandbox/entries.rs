@@ -31,7 +31,7 @@ pub(crate) fn entry_for(grant: &Permission) -> Option<(&'static str, String)> {
         Permission::Read(path) => ("allow_read", path.to_str()?.into()),
         Permission::Write(path) => ("allow_write", path.to_str()?.into()),
         Permission::Command(words) => ("allow_commands", words.join(" ")),
-        Permission::Script(_) => return None,
+        Permission::Script(_) | Permission::Tool(_) => return None,
     };
     (grant_parser(key)?(entry.trim()).as_ref() == Ok(grant)).then_some((key, entry))
 }

@@ -127,9 +127,11 @@ impl Person {
             }
         };
         // As `run` does, a message may take an interrupted turn's place; or it joins the turn.
-let takes_over = status == Status::Interrupted && self.life.world.roll(2) == 0;
-match input {
-            Input::Message(message) if !known && (status == Status::Idle || takes_over && !message.compact) => {
+        let takes_over = status == Status::Interrupted && self.life.world.roll(2) == 0;
+        match input {
+            Input::Message(message)
+                if !known && (status == Status::Idle || takes_over && !message.compact) =>
+            {
                 self.journal.start(id.clone(), message, settings()).await?;
                 self.launch();
             }
