@@ -159,6 +159,14 @@ fn halves(text: &str) -> impl Iterator<Item = &str> {
     [head, tail].into_iter().filter(|half| !half.is_empty())
 }
 
+fn pieces(reply: &Reply) -> impl Iterator<Item = &str> {
+    let pieces: Vec<_> = match reply.pace_ms {
+        Some(_) => reply.text.split_inclusive(' ').collect(),
+        None => halves(&reply.text).collect(),
+    };
+    pieces.into_iter()
+}
+
 fn data(value: &Value) -> String {
     format!("data: {value}\n\n")
 }

@@ -49,8 +49,8 @@ pub struct Reply {
     pub text: String,
     pub calls: Vec<Call>,
     pub usage: Usage,
-    /// The pause before each chunk.
-    pub pace_ms: u64,
+    /// The pause before each chunk. With one, text comes a word at a time, except on Responses.
+    pub pace_ms: Option<u64>,
 }
 
 impl Reply {

@@ -158,7 +158,7 @@ impl Shared {
         let stream = |reply| protocol.stream(reply, request, &self.signer, number);
         match step {
             Step::Reply(reply) => {
-                let pace = Duration::from_millis(reply.pace_ms);
+                let pace = Duration::from_millis(reply.pace_ms.unwrap_or(0));
                 let stream = stream(reply);
                 let chunks = stream.content.iter().chain(&stream.closing);
                 to.send_stream(chunks.inspect(|_| thread::sleep(pace)), Ending::Clean)

@@ -37,13 +37,13 @@ impl Status<'_> {
         // Each part shows at the levels of brevity in its range.
         let parts = [
             (0..2, true, dim(self.model.into())),
-            (2..5, true, dim(name.into())),
-            (0..6, true, Span::styled(mode, mode_style)),
+            (2..6, true, dim(name.into())),
+            (0..7, true, Span::styled(mode, mode_style)),
             (0..4, used, Span::styled(format!("{context}% context"), context_style)),
-            (4..6, used, Span::styled(format!("{context}%"), context_style)),
+            (4..7, used, Span::styled(format!("{context}%"), context_style)),
             (0..1, used, dim(tokens)),
             (0..3, cached > 0, dim(format!("{cached}% cached"))),
-            (0..6, cost > 0, dim(dollars)),
+            (0..5, cost > 0, dim(dollars)),
             (0..1, !used, dim("/help".into())),
         ];
         let at = |level: usize| -> Line<'static> {
@@ -51,6 +51,6 @@ impl Status<'_> {
             let spans = shown.flat_map(|(.., span)| [dim(" · ".into()), span.clone()]).skip(1);
             [Span::raw("  ")].into_iter().chain(spans).collect()
         };
-        render::clip((0..5).map(at).find(|line| line.width() <= width.into()).unwrap_or_else(|| at(5)), width)
+        render::clip((0..6).map(at).find(|line| line.width() <= width.into()).unwrap_or_else(|| at(6)), width)
     }
 }

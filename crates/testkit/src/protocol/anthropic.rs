@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Stream, blocks, event, halves, joined_text, list, text, tool};
+use super::{Stream, blocks, event, halves, joined_text, list, pieces, text, tool};
 use crate::rules::{Signer, Verdict, require};
 use crate::{Call, Image, Part, Protocol, Reply, Request};
 
@@ -79,7 +79,7 @@ pub(super) fn stream(reply: &Reply, request: &Request, signer: &Signer) -> Strea
         blocks.push((start, deltas.chain([signature]).collect()));
     }
     if !reply.text.is_empty() {
-        let deltas = halves(&reply.text).map(|half| json!({"type": "text_delta", "text": half}));
+        let deltas = pieces(reply).map(|piece| json!({"type": "text_delta", "text": piece}));
         blocks.push((json!({"type": "text", "text": ""}), deltas.collect()));
     }
     for call in &reply.calls {

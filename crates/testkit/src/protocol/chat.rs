@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Stream, blocks, data, halves, joined_text, list, quoted_call, text, tool};
+use super::{Stream, blocks, data, halves, joined_text, list, pieces, quoted_call, text, tool};
 use crate::rules::{Verdict, require};
 use crate::{Image, Part, Reply, Request};
 
@@ -54,7 +54,7 @@ pub(super) fn stream(reply: &Reply, request: &Request) -> Stream {
     let mut deltas = vec![json!({"role": "assistant", "content": null})];
     let reasoning = reply.reasoning.as_deref().unwrap_or_default();
     deltas.extend(halves(reasoning).map(|half| json!({"reasoning_content": half})));
-    deltas.extend(halves(&reply.text).map(|half| json!({"content": half})));
+    deltas.extend(pieces(reply).map(|piece| json!({"content": piece})));
     for (index, call) in reply.calls.iter().enumerate() {
         let function = json!({"name": call.name, "arguments": ""});
         deltas.push(json!({"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]}));

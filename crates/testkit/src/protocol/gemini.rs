@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Stream, data, halves, joined_text, list, text, tool};
+use super::{Stream, data, halves, joined_text, list, pieces, text, tool};
 use crate::rules::{Signer, Verdict, require};
 use crate::{Call, Image, Part, Protocol, Reply, Request};
 
@@ -97,7 +97,7 @@ pub(super) fn stream(reply: &Reply, signer: &Signer) -> Stream {
     let reasoning = reply.reasoning.as_deref().unwrap_or_default();
     let mut parts: Vec<Value> =
         halves(reasoning).map(|half| json!({"text": half, "thought": true})).collect();
-    parts.extend(halves(&reply.text).map(|half| json!({"text": half})));
+    parts.extend(pieces(reply).map(|piece| json!({"text": piece})));
     for (index, call) in reply.calls.iter().enumerate() {
         let mut part = json!({"functionCall": {"name": call.name, "args": call.arguments}});
         if !call.id.is_empty() {

@@ -44,7 +44,7 @@ const KEYS: &[(&str, &str)] = &[
     ("!command", "Run it in your shell, and show the model"),
 ];
 
-const BAR_CELLS: u64 = 20;
+const BAR_CELLS: u64 = 40;
 
 pub(super) fn specs() -> Vec<CommandSpec> {
     let spec = |&(name, arguments, summary, _): &Command| CommandSpec {
@@ -64,7 +64,7 @@ impl App {
 
     fn help(&mut self) {
         let row = |name: &str, summary: &'static str| {
-            Line::from(vec![Span::styled(format!("  {name:18}"), theme::CODE), summary.into()])
+            Line::from(vec![Span::styled(format!("  {name:20}"), theme::CODE), summary.into()])
         };
         let commands = COMMANDS
             .iter()
@@ -193,15 +193,11 @@ impl App {
             let window = app.settings.as_ref().map_or(0, |settings| settings.context_window);
             let title =
                 Line::styled(format!("  About {} of {} tokens", count(total), count(window)), theme::BOLD);
+            let widest = shares.iter().map(|share| share.what.len()).max().unwrap_or(0);
             let rows = shares.iter().map(|share| {
                 let cells = (share.tokens * BAR_CELLS).div_ceil(total.max(1));
-                let bar = format!("{:1$}", "━".repeat(cells as usize), BAR_CELLS as usize);
-                let tokens = format!("  {:>6} ", count(share.tokens));
-                Line::from(vec![
-                    tokens.into(),
-                    Span::styled(bar, theme::CODE),
-                    format!(" {}", share.what).into(),
-                ])
+                let label = format!("  {:>6}  {:widest$}  ", count(share.tokens), share.what);
+                Line::from(vec![label.into(), Span::styled("━".repeat(cells as usize), theme::CODE)])
             });
             app.transcript.add(Entry::Lines([title].into_iter().chain(rows).collect()));
         });

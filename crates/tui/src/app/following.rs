@@ -143,7 +143,7 @@ impl App {
         let parked = state.parked.into_iter().map(Subject::Parked);
         let open: Vec<_> = state.prompts.into_iter().map(Subject::Prompt).chain(parked).collect();
         let resumes = session.wants_resume && session.status == Status::Interrupted;
-        session.wants_resume &= session.status == Status::Parked;
+        session.wants_resume &= session.answered.as_ref().is_some_and(|answered| open.contains(answered));
         let next = open.into_iter().find(|subject| session.answered.as_ref() != Some(subject));
         self.show_prompt(next);
         if resumes {
