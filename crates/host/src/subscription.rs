@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Event, Seq};
+use rutter_core::{Delta, Event, Fact, Seq};
 use rutter_protocol::{Notification, encode_notification};
 use rutter_runtime::Update;
 use tokio::sync::broadcast::Receiver;
@@ -26,6 +26,8 @@ impl Subscription {
     /// Ends when the client or the Host does.
     pub(crate) async fn follow(mut self) -> Option<()> {
         self.catch_up().await?;
+        // A client gets a reply's deltas from its start and with no gap, or gets no more of them.
+        let mut in_step = false;
         loop {
             let update = tokio::select! {
                 biased;
@@ -33,10 +35,18 @@ impl Subscription {
                 () = self.host.closing.cancelled() => return Some(()),
             };
             let session = self.slot.place.id.clone();
+            match &update {
+                Ok(Update::Event(event)) if event.fact == Fact::ModelRequest => {
+                    in_step = event.seq >= self.sent
+                }
+                Err(_) => in_step = false,
+                Ok(_) => {}
+            }
             match update {
                 Ok(Update::Event(event)) if event.seq <= self.sent => {}
                 Ok(Update::Event(event)) if event.seq == self.sent + 1 => self.send_event(event).await?,
                 Ok(Update::Event(_)) | Err(RecvError::Lagged(_)) => self.catch_up().await?,
+                Ok(Update::Delta(Delta::Text { .. } | Delta::Reasoning { .. })) if !in_step => {}
                 Ok(Update::Delta(delta)) => self.send(Notification::Delta { session, delta }).await?,
                 Ok(Update::Halted(halted)) => {
                     self.send(Notification::Halted { session, reason: halted.0 }).await?
