@@ -24,6 +24,7 @@ impl App {
     pub(super) fn send(&mut self, words: String, queued: bool) {
         let text = words + &std::mem::take(&mut self.attachments);
         self.outbox.push_back(Message {
+            compact: false,
             text,
             queued,
             images: Vec::new(),
