@@ -3,6 +3,7 @@
 mod authority;
 mod bash;
 mod catalog;
+mod exec;
 mod files;
 mod job;
 mod person;
@@ -14,6 +15,7 @@ mod tool;
 pub use authority::*;
 pub use bash::bash_tool;
 pub use catalog::*;
+pub use exec::exec_tool;
 pub use files::{Picture, PictureError, decode_text, file_tools, fit_image, probe_file, remove_staged};
 pub use job::job_tool;
 pub use person::person_tools;
