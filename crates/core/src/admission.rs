@@ -74,6 +74,7 @@ impl Session {
             Input::Rename { title } => Fact::SessionRenamed {
                 title: checked_reply(&text::one_line(title, MAX_TITLE_CHARS))?.to_owned(),
             },
+            Input::Configure { mode, model } => Fact::SessionConfigured { mode: *mode, model: model.clone() },
             Input::Archive { archived } => Fact::SessionArchived { archived: *archived },
             Input::Wake { text } => room.map(|()| Fact::Wake { text: tagged(text) })?,
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {

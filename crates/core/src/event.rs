@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::text::keywords;
 use crate::{
     Approval, Block, CallId, Checkpoint, Digest, Digestion, Grant, Head, Image, InputId, Interruption,
-    Millis, Outcome, Output, Prefix, Question, Seq, SessionId, Settings, Stop, TurnOptions, Usage,
+    Millis, Mode, Outcome, Output, Prefix, Question, Seq, SessionId, Settings, Stop, TurnOptions, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,11 @@ pub enum Fact {
     SessionImported,
     SessionRenamed {
         title: String,
+    },
+    /// A mode holds from the next step, and a model from the next turn.
+    SessionConfigured {
+        mode: Option<Mode>,
+        model: Option<String>,
     },
     /// An archived session is left out of the list until it is used again.
     SessionArchived {
@@ -268,6 +273,10 @@ pub enum Input {
     Message(Message),
     Withdraw {
         message: Seq,
+    },
+    Configure {
+        mode: Option<Mode>,
+        model: Option<String>,
     },
     Rename {
         title: String,

@@ -47,6 +47,10 @@ impl Session {
     /// Returns `None` unless a turn is running.
     pub fn next(&self, must_stop: Option<Fact>) -> Option<Next> {
         let turn = self.turn.as_ref().filter(|turn| turn.interrupted.is_none())?;
+        let mode = self.settings.as_ref().map(|settings| settings.mode);
+        let reconfigured = self.chosen.mode.is_some() && self.chosen.mode != mode;
+        let must_stop =
+            must_stop.or(reconfigured.then_some(Fact::RunInterrupted { cause: Interruption::Reconfigured }));
         let steered = self.is_steered();
         let max_steps = self.settings.as_ref().and_then(|settings| settings.limits.max_steps);
         let end = match &turn.phase {
@@ -55,6 +59,11 @@ impl Session {
                 match must_stop {
                     _ if turn.cancel_requested => Some(Fact::ended(Outcome::Cancelled)),
                     Some(end @ Fact::TurnEnded { .. }) => Some(end),
+                    Some(change @ Fact::RunInterrupted { cause: Interruption::Reconfigured })
+                        if !calls.is_empty() =>
+                    {
+                        Some(change)
+                    }
                     _ if !calls.is_empty() => return Some(Next::Call { calls, stop: batch.stop }),
                     _ if !self.can_ask() => return Some(Next::Settle(self.give_up_asking())),
                     _ => Some(Fact::RunInterrupted { cause: Interruption::Waiting }),

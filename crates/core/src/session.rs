@@ -22,6 +22,8 @@ pub struct Session {
     pub at: Millis,
     /// Those of the latest run, unless it ran elsewhere.
     pub settings: Option<Settings>,
+    /// What a person has chosen since, for the runs to come.
+    pub chosen: TurnOptions,
     pub turn: Option<Turn>,
     pub prefix: Option<Prefix>,
     pub context: Context,
@@ -188,6 +190,7 @@ impl Session {
             }
             Fact::SessionImported => {
                 (self.settings, self.held, self.grants) = (None, true, Vec::new());
+                self.chosen = TurnOptions::default();
                 self.turn.iter_mut().for_each(|turn| turn.grants.clear());
                 self.batch()
                     .into_iter()
@@ -197,6 +200,10 @@ impl Session {
             }
             Fact::SessionRenamed { title } => {
                 (self.summary.title, self.summary.updated_at) = (title.clone(), event.at)
+            }
+            Fact::SessionConfigured { mode, model } => {
+                let choice = TurnOptions { mode: *mode, model: model.clone(), ..TurnOptions::default() };
+                self.chosen = choice.or(std::mem::take(&mut self.chosen));
             }
             Fact::SessionArchived { archived } => self.summary.archived = *archived,
             Fact::UserMessage(message) => self.accept(message.clone())?,
@@ -362,6 +369,7 @@ impl Session {
         // Until a message is sent, the model owes nothing.
         let phase = Phase::Answered(Stop::Finished);
         self.turn = Some(Turn { started: self.seq, run: self.seq, phase, ..Turn::default() });
+        self.chosen.model = None;
         self.adopt(settings);
         Ok(())
     }
@@ -392,6 +400,7 @@ impl Session {
         self.summary.workspace.clone_from(&settings.workspace);
         self.summary.model.clone_from(&settings.model);
         (self.summary.updated_at, self.summary.archived) = (self.at, false);
+        self.chosen.mode = None;
         self.settings = Some(settings.clone());
     }
 

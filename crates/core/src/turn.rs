@@ -85,6 +85,8 @@ keywords! {
         Budget = "budget",
         /// All that is left of its batch waits for a person.
         Waiting = "waiting",
+        /// Its mode was changed, and the next run has the new one.
+        Reconfigured = "reconfigured",
     }
 }
 

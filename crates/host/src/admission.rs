@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Grant, Input, InputId, Message, Prompt, Refusal, Seq, SessionId};
+use rutter_core::{Grant, Input, InputId, Message, Mode, Prompt, Refusal, Seq, Session, SessionId};
 use rutter_protocol::{
-    Caller, CancelTurn, Code, Delivery, ResumeTurn, RpcError, StartTurn, Submit, Submitted,
+    Caller, CancelTurn, Code, Configure, Delivery, ResumeTurn, RpcError, StartTurn, Submit, Submitted,
 };
 use rutter_store::StoreError;
 
@@ -110,6 +110,24 @@ impl Host {
             run_over.cancelled().await;
             if turn.is_some() {
                 slot.stop_jobs_unless_kept().await;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn configure(
+        self: &Arc<Self>,
+        Configure { session, id, options }: Configure,
+    ) -> Result<(), RpcError> {
+        self.tell(&session, &id, Input::Configure { mode: options.mode, model: options.model }, None).await?;
+        // Kept jobs must not go on writing in a mode that says nothing can.
+        if options.mode == Some(Mode::ReadOnly) {
+            let slot = self.slot(&session);
+            let desk = slot.open().await?;
+            let was_wider =
+                |session: &Session| session.settings.as_ref().is_some_and(|it| it.mode != Mode::ReadOnly);
+            if desk.journal.read(|session| !session.is_running() && was_wider(session)) {
+                slot.sandbox.shutdown().await;
             }
         }
         Ok(())

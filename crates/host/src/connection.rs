@@ -7,9 +7,9 @@ use std::sync::Arc;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use rutter_core::{Input, Seq, Session, SessionId};
 use rutter_protocol::*;
-use rutter_runtime::Update;
+use rutter_runtime::Watcher;
 use serde_json::Value;
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::target;
@@ -122,6 +122,9 @@ impl Connection {
             },
             Rename(Rename { session, id, title }) => host.tell(&session, &id, Input::Rename { title }, None).await,
             Archive(Archive { session, id, archived }) => host.tell(&session, &id, Input::Archive { archived }, None).await,
+            Configure(request) => host.configure(request).await,
+            ListCommands(request) => host.commands(request).await,
+            ExpandCommand(request) => host.expand(request).await,
             Delete(request) => host.delete(&request.session).await,
             GetHead(GetHead { session }) => host.store.head(&session).await.about(&session),
             GetContext(request) => {
@@ -140,8 +143,8 @@ impl Connection {
             ListSessions(request) => host.list(request).await,
             Subscribe(Subscribe { session, after }) => {
                 let slot = host.slot(&session);
-                let updates = self.listen(&slot)?;
-                host.store.head(&session).await.about(&session).map(|_| self.follow(&slot, updates, after))
+                let watcher = self.listen(&slot)?;
+                host.store.head(&session).await.about(&session).map(|_| self.follow(&slot, watcher, after))
             },
             Unsubscribe(request) => {
                 self.subscriptions.remove(&request.session);
@@ -179,26 +182,26 @@ impl Connection {
         slot: &Arc<Slot>,
         start: impl Future<Output = Result<Seq, RpcError>>,
     ) -> Result<Started, RpcError> {
-        let updates = self.listen(slot)?;
+        let watcher = self.listen(slot)?;
         let run = start.await?;
         if !self.subscriptions.contains_key(&slot.place.id) {
-            self.follow(slot, updates, run - 1);
+            self.follow(slot, watcher, run - 1);
         }
         Ok(Started { session: slot.place.id.clone(), run })
     }
 
-    fn listen(&self, slot: &Slot) -> Result<broadcast::Receiver<Update>, RpcError> {
+    fn listen(&self, slot: &Slot) -> Result<Watcher, RpcError> {
         if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
             return Err(Code::INVALID_REQUEST
                 .because(format!("a connection may follow {MAX_SUBSCRIPTIONS} sessions")));
         }
-        Ok(slot.place.feed.subscribe())
+        Ok(slot.place.feed.watch())
     }
 
     /// Replaces any subscription that this connection has to the session.
-    fn follow(&mut self, slot: &Arc<Slot>, updates: broadcast::Receiver<Update>, after: Seq) {
+    fn follow(&mut self, slot: &Arc<Slot>, watcher: Watcher, after: Seq) {
         let (host, outbox) = (self.host.clone(), self.outbox.clone());
-        let subscription = Subscription { host, slot: slot.clone(), updates, outbox, sent: after };
+        let subscription = Subscription { host, slot: slot.clone(), watcher, outbox, sent: after };
         self.subscriptions
             .insert(slot.place.id.clone(), AbortOnDropHandle::new(tokio::spawn(subscription.follow())));
     }

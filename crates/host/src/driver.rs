@@ -34,8 +34,11 @@ impl Host {
             let (ready, message) = desk.journal.read(|session| match &session.turn {
                 None => (session.backlog().is_some(), session.backlog().map(|unsent| unsent.seq)),
                 Some(turn) => {
-                    let allowed =
-                        matches!(restart, Restart::For(_)) || turn.interrupted == Some(Interruption::Waiting);
+                    let allowed = matches!(restart, Restart::For(_))
+                        || matches!(
+                            turn.interrupted,
+                            Some(Interruption::Waiting | Interruption::Reconfigured)
+                        );
                     (allowed && session.can_go_on(), None)
                 }
             });
@@ -159,7 +162,8 @@ fn continued(session: &Session) -> Result<(Option<String>, TurnOptions), Refusal
         let old = session.settings.clone();
         return Ok((
             old.as_ref().map(|old| old.workspace_id.clone()),
-            old.map(TurnOptions::from).unwrap_or_default(),
+            TurnOptions { mode: session.chosen.mode, ..TurnOptions::default() }
+                .or(old.map(TurnOptions::from).unwrap_or_default()),
         ));
     }
     let waiting = session.next_message().ok_or(Refusal::NothingToResume)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Head, Image, Seq, SessionId, Status, TASKS};
+use rutter_core::{Head, Image, Seq, SessionId, Settings, Status, TASKS};
 use rutter_protocol::{Binary, Code, Import, Page, RebuildRequest, RpcError, State, StoredRecord};
 use rutter_store::{Filter, Record, StoreError};
 
@@ -32,7 +32,11 @@ impl Host {
         let state = journal.read(|session| State {
             seq: session.seq,
             summary: session.summary(),
-            settings: session.settings.clone(),
+            settings: session.settings.clone().map(|settings| Settings {
+                mode: session.chosen.mode.unwrap_or(settings.mode),
+                model: session.chosen.model.clone().unwrap_or(settings.model),
+                ..settings
+            }),
             prompts: session.prompts(),
             parked: session.parked(),
             unsent: session.unsent.clone(),

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::mcp::Mcp;
 use crate::slot::Slot;
 
 pub(crate) struct Host {
@@ -24,6 +25,7 @@ pub(crate) struct Host {
     pub(crate) real_root: PathBuf,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) http: Http,
+    pub(crate) mcp: Mcp,
     pub(crate) launcher: Launcher,
     pub(crate) authorities: Arc<Authorities>,
     pub(crate) turns: TaskTracker,
@@ -58,6 +60,7 @@ impl Host {
             store,
             launcher,
             http: Http::default(),
+            mcp: Mcp::default(),
             authorities: Arc::default(),
             indexing: Arc::default(),
             turns: TaskTracker::new(),

@@ -9,17 +9,19 @@ use rutter_config::Config;
 use rutter_core::{Env, Limits, Mode, Prefix, Session, Settings, TurnOptions};
 use rutter_protocol::{Caller, Code, Preview, RpcError, new_input_id};
 use rutter_runtime::{Run, system_prompt};
-use rutter_sandbox::{Places, Policy};
+use rutter_sandbox::{Places, Policy, Sandbox};
 
 use crate::admission::target;
 use crate::errors::{self, blocking};
 use crate::host::Host;
+use crate::instructions;
 use crate::slot::Slot;
+use rutter_tools::{self as tools, Catalog, FixedShelf, Shelf, Tool};
 
 /// What a session keeps from turn to turn.
 pub(crate) fn kept(session: &Session) -> TurnOptions {
     let options = session.settings.clone().map(TurnOptions::from).unwrap_or_default();
-    TurnOptions { limits: Limits::default(), ..options }
+    session.chosen.clone().or(TurnOptions { limits: Limits::default(), ..options })
 }
 
 impl Host {
@@ -70,14 +72,20 @@ impl Host {
                 date: jiff::ZonedDateTime::now().date().to_string(),
             };
 
-            let (rules, warnings) = config.rules(&settings.workspace, &caller.env).map_err(errors::config)?;
+            let (rules, mut warnings) =
+                config.rules(&settings.workspace, &caller.env).map_err(errors::config)?;
             let places =
                 Places { workspace: settings.workspace.clone(), state_root: host.real_root.clone(), session };
             let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));
 
-            let mut tools = rutter_tools::file_tools();
-            tools.extend([rutter_tools::bash_tool(sandbox.clone()), rutter_tools::job_tool(sandbox)]);
-            tools.extend(rutter_tools::person_tools());
+            let (root, workspace, env) = (&host.real_root, &settings.workspace, &caller.env);
+            let (servers, server_warnings) = host.mcp.shelves(&config, root, workspace, env)?;
+            let (mut briefings, file_warnings) =
+                instructions::briefings(root, workspace, env, &policy, settings.context_window);
+            warnings.extend(server_warnings.into_iter().chain(file_warnings));
+            let (tools, deferred) = toolbox(sandbox, servers);
+            briefings.push(("deferred tools".to_owned(), deferred.inventory()));
+
             let in_repository = settings.workspace.ancestors().any(|folder| folder.join(".git").exists());
             let prefix = Prefix {
                 system: system_prompt(&settings, in_repository),
@@ -99,8 +107,8 @@ impl Host {
                 env: Arc::new(caller.env),
                 policy,
                 warnings,
-                briefings: Vec::new(),
-                deferred: Default::default(),
+                briefings,
+                deferred,
                 authorities: host.authorities.clone(),
                 max_requests: choice.max_requests as usize,
                 unattended_budget: config.unattended_token_budget,
@@ -110,6 +118,23 @@ impl Host {
         })
         .await
     }
+}
+
+/// The tools that are visible from the first step, and the rest.
+fn toolbox(sandbox: Arc<Sandbox>, servers: Vec<Arc<dyn Shelf>>) -> (Vec<Arc<dyn Tool>>, Catalog) {
+    let rare = vec![tools::fetch_tool(sandbox.clone()), tools::history_tool()];
+    let built_in: Arc<dyn Shelf> = Arc::new(FixedShelf { category: "built-in".into(), tools: rare });
+    let deferred = Catalog([built_in].into_iter().chain(servers).collect());
+
+    let mut visible = tools::file_tools();
+    visible.extend([
+        tools::bash_tool(sandbox.clone()),
+        tools::search_tool(deferred.clone()),
+        tools::exec_tool(),
+    ]);
+    visible.push(tools::job_tool(sandbox));
+    visible.extend(tools::person_tools());
+    (visible, deferred)
 }
 
 /// The folder's real path and its identity. Device numbers change with a reboot, so they are left out.

@@ -93,6 +93,7 @@ impl Server {
         let wind_down = async {
             host.turns.wait().await;
             host.stop_jobs().await;
+            host.mcp.shutdown().await;
         };
         timeout(TURN_PATIENCE, wind_down).await.ok();
         host.closing.cancel();

@@ -18,8 +18,6 @@ use crate::driver::wants_jobs;
 use crate::errors::About;
 use crate::host::{Host, now};
 
-/// Updates that a subscriber may fall behind by, before it has to read the log.
-const FEED_CAPACITY: usize = 256;
 /// How long the processes of a crashed run get to die before the next is refused.
 const OLD_PROCESS_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -57,12 +55,7 @@ impl Slot {
     pub(crate) fn new(host: &Host, id: SessionId) -> Self {
         let folder = host.scratch().join(id.as_str());
         Self {
-            place: Place {
-                id,
-                store: host.store.clone(),
-                feed: Feed::new(FEED_CAPACITY),
-                clock: Arc::new(now),
-            },
+            place: Place { id, store: host.store.clone(), feed: Feed::default(), clock: Arc::new(now) },
             sandbox: Arc::new(Sandbox::new(host.launcher.clone(), folder.clone())),
             folder,
             drivers: TaskTracker::new(),

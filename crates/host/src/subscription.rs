@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rutter_core::{Delta, Event, Fact, Seq};
 use rutter_protocol::{Notification, encode_notification};
-use rutter_runtime::Update;
-use tokio::sync::broadcast::Receiver;
+use rutter_runtime::{Update, Watcher};
+
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::mpsc::Sender;
 
@@ -16,7 +16,7 @@ pub(crate) struct Subscription {
     pub(crate) host: Arc<Host>,
     pub(crate) slot: Arc<Slot>,
     /// Made before the log is first read, so that nothing falls between the two.
-    pub(crate) updates: Receiver<Update>,
+    pub(crate) watcher: Watcher,
     pub(crate) outbox: Sender<String>,
     /// The last event that the client has.
     pub(crate) sent: Seq,
@@ -28,10 +28,21 @@ impl Subscription {
         self.catch_up().await?;
         // A client gets a reply's deltas from its start and with no gap, or gets no more of them.
         let mut in_step = false;
+        if let Some(reply) = self.watcher.reply.take().filter(|reply| reply.after == self.sent) {
+            let reasoning =
+                (!reply.reasoning.is_empty()).then_some(Delta::Reasoning { text: reply.reasoning });
+            for delta in reasoning
+                .into_iter()
+                .chain((!reply.text.is_empty()).then_some(Delta::Text { text: reply.text }))
+            {
+                self.send(Notification::Delta { session: self.slot.place.id.clone(), delta }).await?;
+            }
+            in_step = true;
+        }
         loop {
             let update = tokio::select! {
                 biased;
-                update = self.updates.recv() => update,
+                update = self.watcher.updates.recv() => update,
                 () = self.host.closing.cancelled() => return Some(()),
             };
             let session = self.slot.place.id.clone();

@@ -122,6 +122,9 @@ methods! {
 
     "session/rename": Rename { pub session: SessionId, pub id: InputId, pub title: String } -> ();
 
+    /// Takes the mode, from the next step on, and the model, from the next turn. Check them with `turn/preview`.
+    "session/configure": Configure { pub session: SessionId, pub id: InputId, pub options: TurnOptions } -> ();
+
     "session/archive": Archive { pub session: SessionId, pub id: InputId, pub archived: bool } -> ();
 
     /// For good. It is refused while a turn runs.

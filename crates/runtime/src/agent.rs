@@ -178,7 +178,7 @@ impl Agent<'_> {
         is_summary: bool,
     ) -> Result<(), Halted> {
         self.failures = 0;
-        let watched = self.journal.feed.receiver_count() > 0;
+        let watched = self.journal.feed.is_watched();
         self.unattended_tokens =
             if watched { 0 } else { self.unattended_tokens.saturating_add(usage.fresh()) };
         if self.unattended_tokens > self.run.unattended_budget {

@@ -15,21 +15,12 @@ use rutter_core::{
 use rutter_store::{Commit, Epoch, Record, Store, StoreError};
 use rutter_tools::{Halted, Lease, SessionAccess, ToolError};
 use serde_json::Value;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::{Feed, Update};
+
 pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
-
-/// Sending never waits: a receiver that falls behind reads the log instead.
-pub type Feed = broadcast::Sender<Update>;
-
-#[derive(Clone, Debug)]
-pub enum Update {
-    /// It is on disk.
-    Event(Arc<Event>),
-    Delta(Delta),
-    Halted(Halted),
-}
 
 pub struct Journal {
     pub(crate) id: SessionId,
@@ -237,8 +228,7 @@ impl Journal {
         if !matches!(update, Update::Delta(_)) {
             self.changes.send_replace(());
         }
-        // An error means only that nobody is watching.
-        self.feed.send(update).ok();
+        self.feed.send(update);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod dispatch;
+mod feed;
 mod gate;
 mod journal;
 mod nested;
@@ -11,6 +12,7 @@ mod replay;
 mod request;
 
 pub use agent::*;
+pub use feed::*;
 pub use gate::*;
 pub use journal::*;
 pub use owner::*;

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
 use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
 
-use crate::{host, jobs, library, models, setup, trust, tui};
+use crate::{host, jobs, library, mcp, models, setup, trust, tui};
 
 /// A local-first agent workspace. Every step is logged before it happens.
 ///
@@ -129,6 +129,9 @@ pub enum Command {
     Setup(setup::Args),
     /// List the models that can be used
     Models(models::Args),
+    /// Add, list, remove or sign in to MCP servers
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// Check the installation, and say how to mend it
     Doctor,
     /// Inspect, stop or run the process that runs every agent

@@ -30,8 +30,11 @@ pub async fn list(
 ) -> Result<(), Failure> {
     let none =
         if search.is_some() { "no session holds that" } else { "no sessions yet; start one with: rutter" };
-    let sessions =
-        here.connect().await?.call(&ListSessions { workspace: None, limit, search, archived: all }).await?;
+    let sessions = here
+        .connect()
+        .await?
+        .call(&ListSessions { workspace: None, limit, archived: all || search.is_some(), search })
+        .await?;
     if json {
         return output::json(&sessions);
     }

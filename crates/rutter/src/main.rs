@@ -9,6 +9,7 @@ mod follow;
 mod host;
 mod jobs;
 mod library;
+mod mcp;
 mod models;
 mod output;
 mod progress;
@@ -87,7 +88,8 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Import { file } => archive::import(&file, here).await,
         Command::Setup(args) => setup::run(args, here).await,
         Command::Models(args) => models::run(args, here).await,
-        Command::Doctor => doctor::run(here).await,
+        Command::Mcp(command) => mcp::run(command, here).await,
+Command::Doctor => doctor::run(here).await,
         Command::Host(HostCommand::Status { json }) => host::status(json, here).await,
         Command::Host(HostCommand::Stop) => host::stop(here).await,
         Command::Host(HostCommand::Serve(args)) => host::serve(args, here).await,

@@ -4,7 +4,8 @@ use std::io::IsTerminal;
 
 use rutter_core::{Limits, Message, SessionId, TurnOptions};
 use rutter_protocol::{
-    Caller, Client, ClientError, Code, ListSessions, Method, ResumeTurn, StartTurn, Started, new_input_id,
+    Caller, Client, ClientError, Code, ExpandCommand, ListSessions, Method, ResumeTurn, StartTurn, Started,
+    new_input_id,
 };
 
 use crate::asking::Terminal;
@@ -43,6 +44,14 @@ pub async fn run(args: RunArgs, here: &Surroundings) -> Result<(), Failure> {
     let mut client = here.connect().await?;
     let mut message = Message { text, options: args.flags.options(&caller), ..Message::default() };
     message.compact = message.text.split_whitespace().next() == Some("/compact");
+    if !message.compact && message.text.starts_with('/') {
+        let request = ExpandCommand {
+            workspace: caller.directory.clone(),
+            text: message.text.clone(),
+            caller: caller.clone(),
+        };
+        message.text = client.call(&request).await?.unwrap_or(message.text);
+    }
     for path in &args.images {
         message.images.push(prompt::image(&mut client, path).await?);
     }

@@ -88,6 +88,7 @@ impl Transcript {
                 Interruption::Crash => "*Interrupted by a crash or a storage failure.*",
                 Interruption::Shutdown => "*Interrupted: the Host was stopped.*",
                 Interruption::Waiting => "*Waiting for a person.*",
+                Interruption::Reconfigured => "*The mode was changed.*",
                 Interruption::Budget => "*Paused: the unattended token budget was spent.*",
             }
             .to_owned(),
@@ -103,6 +104,7 @@ impl Transcript {
             | Fact::SessionArchived { .. }
             | Fact::CancelRequested
             | Fact::Prefix(_)
+            | Fact::SessionConfigured { .. }
             | Fact::Briefed { .. }
             | Fact::ContextOverflowed { .. }
             | Fact::SummaryRequest(_)

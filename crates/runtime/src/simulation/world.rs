@@ -105,7 +105,7 @@ impl World {
             disk.create(&id, None).await.unwrap();
             scripts.insert(id, script);
         }
-        let feeds: BTreeMap<_, _> = scripts.keys().map(|id| (id.clone(), Feed::new(256))).collect();
+        let feeds: BTreeMap<_, _> = scripts.keys().map(|id| (id.clone(), Feed::default())).collect();
         let state = State {
             rng,
             operations: 0,
@@ -113,7 +113,7 @@ impl World {
             processes: 0,
             files: BTreeMap::new(),
             acknowledged: BTreeSet::new(),
-            watchers: feeds.iter().map(|(id, feed)| (id.clone(), feed.subscribe())).collect(),
+            watchers: feeds.iter().map(|(id, feed)| (id.clone(), feed.watch().updates)).collect(),
             requests: BTreeMap::new(),
             live: BTreeMap::new(),
             violations: Vec::new(),

@@ -86,7 +86,7 @@ fn help_version_and_completions_need_no_host() {
 #[test]
 fn a_search_finds_any_substring_and_follows_renames_archives_and_deletions() {
     let world = World::new();
-    let chinese = world.turn(&[], steps!["数据库迁移 is Finished"]);
+    let chinese = world.turn(&[], steps!["数据库迁移 is Finished, École"]);
     let other = world.turn(&[], steps![crate::world::bash("echo needle-$((6*7)) '\"100%'"), "ok"]);
     let found = |words: &str| {
         let listed = world.rutter(&["sessions", "--json", "--search", words]).exits(0).lines().remove(0);
@@ -94,6 +94,7 @@ fn a_search_finds_any_substring_and_follows_renames_archives_and_deletions() {
     };
     for (words, expected) in [
         ("迁移", &*chinese),
+        ("éC", &chinese),
         ("据库迁 finished", &chinese),
         ("DLE-42", &other),
         ("\"100%", &other),

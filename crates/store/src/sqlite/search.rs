@@ -110,7 +110,7 @@ impl SearchIndex {
 fn holders(db: &Connection, word: &str) -> rusqlite::Result<BTreeMap<String, u64>> {
     // A word that is shorter than a trigram needs a scan. Either way it is quoted, and so only text.
     let (test, pattern) = if word.chars().count() < 3 {
-        ("instr(lower(text), ?)", word.to_ascii_lowercase())
+        ("text || '' GLOB ?", any_case(word))
     } else {
         ("texts MATCH ?", format!("\"{}\"", text::printable(word).replace('"', "\"\"")))
     };
@@ -119,6 +119,15 @@ fn holders(db: &Connection, word: &str) -> rusqlite::Result<BTreeMap<String, u64
          JOIN (SELECT rowid >> 32 AS holder, min(rowid) AS first FROM texts WHERE {test} GROUP BY 1) ON holder = key"
     );
     db.prepare(&sql)?.query_map([pattern], |row| row.try_into())?.collect()
+}
+
+/// A GLOB pattern for the word anywhere, in any letter case.
+fn any_case(word: &str) -> String {
+    let either = |c: char| match c {
+        '^' | ']' => c.to_string(),
+        _ => format!("[{c}{}{}]", c.to_lowercase(), c.to_uppercase()),
+    };
+    format!("*{}*", word.chars().map(either).collect::<String>())
 }
 
 fn searchable(fact: &Fact) -> Option<String> {
