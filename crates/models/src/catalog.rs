@@ -68,6 +68,15 @@ const OUTPUT_TOKENS: &[(&[&str], u64)] = &[
     (&["claude", "deepseek-v4"], 64_000),
 ];
 
+/// Models that can load a tool in the middle of a conversation. The first row that matches wins.
+const LOADS_TOOLS: &[(&[&str], bool)] = &[
+    (&["claude-opus-4-5", "claude-opus-4-6", "claude-opus-4-7", "claude-opus-4-8", "claude-opus-5"], true),
+    (&["claude-sonnet-4-5", "claude-sonnet-4-6", "claude-sonnet-5"], true),
+    (&["claude-haiku-4-5", "claude-haiku-5", "claude-fable", "claude-mythos"], true),
+    (&["gpt-5-4-nano"], false),
+    (&["gpt-5-4", "gpt-5-5", "gpt-5-6", "gpt-6"], true),
+];
+
 /// List prices by preset and exact name, as a near name may cost something else.
 const PRICES: &[(&str, &str, Price)] = &[
     ("anthropic", "claude-opus-5-5", cents(400, 20, 500, 2000)),
@@ -112,6 +121,10 @@ impl Name {
 
     pub fn thinking(&self) -> Thinking {
         MODELS.iter().find(|row| self.is(row.0)).map_or(Unknown, |row| row.2)
+    }
+
+    pub fn loads_tools(&self) -> bool {
+        LOADS_TOOLS.iter().find(|row| self.is(row.0)).is_some_and(|row| row.1)
     }
 
     pub fn output_tokens(&self) -> u64 {

@@ -1,12 +1,18 @@
 //! Turns a prefix and items into a request, and whatever a model wrote into history that is accepted.
 
+mod head;
+
 use std::collections::{BTreeMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use rutter_core::{Block, CallId, CallStatus, Digest, Exchange, Image, Item, Origin, Prefix, Step};
+use rutter_core::{
+    Block, CallId, CallStatus, Digest, Exchange, Image, Item, Origin, Prefix, Protocol, Step, ToolSpec,
+};
 use serde_json::{Value, json};
 
+use self::head::Head;
+use crate::catalog::Name;
 use crate::json::within_depth;
 use crate::settings::{Quirk, Settings};
 use crate::transcript::{Role, Transcript};
@@ -32,8 +38,7 @@ pub struct Encoder {
     wire: &'static dyn Wire,
     origin: Origin,
     quirks: Vec<Quirk>,
-    /// Everything before the first message.
-    head: Vec<u8>,
+    head: Head,
     transcript: Transcript,
     /// [`NUDGE`] as a message, to end a request that would not end on the user.
     nudge: Transcript,
@@ -48,17 +53,10 @@ impl Encoder {
         let mut settings: Settings = serde_json::from_value(prefix.settings.clone().into())?;
         let wire = wire::of(prefix.origin.protocol);
         let mut transcript = Transcript::default();
-        if !prefix.tools.is_empty() {
-            settings.set(json!({ "tools": wire.tools(&prefix.tools) }));
-        }
         if !prefix.system.trim().is_empty() {
             wire.system(&prefix.system, &mut settings, &mut transcript);
         }
-        // The messages come last, so that the head ends in their opening bracket.
-        settings.fields.shift_remove(wire.messages_field());
-        settings.fields.insert(wire.messages_field().into(), json!([]));
-        let mut head = serde_json::to_vec(&settings.fields)?;
-        head.truncate(head.len() - "]}".len());
+        let head = Head::new(wire, &settings, &prefix.tools);
 
         let mut nudge = Transcript::default();
         wire.user(&Content::plain(NUDGE), &[], &mut nudge);
@@ -78,8 +76,7 @@ impl Encoder {
                 }
                 self.transcript.answered();
                 let parts = self.parts(step, images);
-                // An endpoint that has refused a step's reasoning checks signatures, whatever the model is called.
-                let learnt = step.disowned.then_some(Quirk::SignedCalls);
+                let learnt = (step.disowned && self.takes_stand_in(step)).then_some(Quirk::SignedCalls);
                 let quirks: Vec<_> = self.quirks.iter().copied().chain(learnt).collect();
                 self.wire.step(&parts, &quirks, &mut self.transcript);
             }
@@ -87,9 +84,9 @@ impl Encoder {
     }
 
     /// `found`: the deferred tools that are callable now.
-    pub fn body(&self, _found: &[rutter_core::ToolSpec]) -> Bytes {
-        let mut body = Vec::with_capacity(self.head.len() + self.transcript.size() + 256);
-        body.extend_from_slice(&self.head);
+    pub fn body(&self, found: &[ToolSpec]) -> Bytes {
+        let mut body = self.head.bytes(found);
+        body.reserve(self.transcript.size() + 256);
         self.transcript.copy_to(&mut body, self.quirks.contains(&Quirk::CacheMarks));
         if self.awaits_user() {
             body.extend(self.transcript.last().map(|_| b','));
@@ -97,6 +94,15 @@ impl Encoder {
         }
         body.extend_from_slice(b"]}");
         body.into()
+    }
+
+    /// Whether a disowned step may need a stand-in for its signature. A compaction disowns steps on every
+    /// server, and many refuse a field that they do not know, so there must be a sign of Gemini.
+    fn takes_stand_in(&self, step: &Step) -> bool {
+        let is_signed = |block: &Block| matches!(block, Block::Call { opaque, .. } if opaque["extra_content"]["google"].is_object());
+        self.origin.protocol == Protocol::Gemini
+            || Name::of(&self.origin.model).mentions(&["gemini"])
+            || (step.origin == self.origin && step.blocks.iter().any(is_signed))
     }
 
     fn awaits_user(&self) -> bool {
@@ -118,6 +124,8 @@ impl Encoder {
                 let id = if original { id.clone() } else { self.portable_id(call) };
                 self.used_ids.insert(id.clone());
                 let (arguments, input) = object_arguments(arguments);
+                let mut result = content(&output.text, &output.images, images);
+                let loads = self.head.load(&output.found, &mut result.text);
                 Some(Part::Call(Call {
                     id,
                     original,
@@ -125,7 +133,8 @@ impl Encoder {
                     arguments,
                     input,
                     opaque: keep(opaque),
-                    result: content(&output.text, &output.images, images),
+                    result,
+                    loads,
                     failed: output.status == CallStatus::Error,
                 }))
             }
@@ -181,5 +190,7 @@ fn portable_name(name: &str) -> String {
     lead.into_iter().chain(legal).take(64).collect()
 }
 
+#[cfg(test)]
+mod found_tests;
 #[cfg(test)]
 mod tests;

@@ -22,6 +22,8 @@ pub enum Quirk {
     ReasoningOnEveryStep,
     /// The first call of every step has a thought signature.
     SignedCalls,
+    /// A found tool is loaded at the place in the conversation where it was found.
+    LoadsTools,
 }
 
 #[derive(Debug, Default, Deserialize)]

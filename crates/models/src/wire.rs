@@ -32,6 +32,10 @@ pub trait Wire: Send + Sync {
     /// The request's field that holds the conversation.
     fn messages_field(&self) -> &'static str;
     fn tools(&self, tools: &[ToolSpec]) -> Value;
+    /// What follows [`Self::tools`] under [`Quirk::LoadsTools`], once the conversation has `loaded` these.
+    fn deferred_tools(&self, _loaded: &[ToolSpec]) -> Vec<Value> {
+        Vec::new()
+    }
     fn system(&self, text: &str, settings: &mut Settings, out: &mut Transcript);
     fn user(&self, content: &Content, quirks: &[Quirk], out: &mut Transcript);
     /// Writes a reply and the results of its calls, or nothing if nothing of it can be sent.
@@ -105,6 +109,8 @@ pub struct Call<'a> {
     pub opaque: &'a Value,
     pub result: Content,
     pub failed: bool,
+    /// Under [`Quirk::LoadsTools`], the tools that this call is the first to find.
+    pub loads: Vec<ToolSpec>,
 }
 
 fn calls<'p, 'a>(parts: &'p [Part<'a>]) -> impl Iterator<Item = &'p Call<'a>> {

@@ -49,6 +49,8 @@ pub enum Part {
         text: String,
         images: Vec<Image>,
     },
+    /// A tool that the provider's deferred loading shows from here on.
+    Loaded(Tool),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,6 +103,12 @@ impl Request {
     select!(reasoning -> &str: Part::Reasoning { text, .. } => text.as_str());
     select!(calls -> &Call: Part::Call(call) => call);
     select!(results -> &str: Part::Result { text, .. } => text.as_str());
+    select!(loaded -> &Tool: Part::Loaded(tool) => tool);
+
+    /// The tools that the model can see, however they were sent.
+    pub fn visible_tools(&self) -> Vec<&Tool> {
+        self.tools.iter().chain(self.loaded()).collect()
+    }
 
     pub fn images(&self) -> Vec<&Image> {
         let images = self.parts.iter().flat_map(|part| match part {

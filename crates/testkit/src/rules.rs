@@ -27,7 +27,10 @@ pub(crate) fn check(request: &Request) -> Verdict {
     for text in [request.user_texts(), request.assistant_texts(), request.results()].concat() {
         require!(!text.trim().is_empty(), "text must not be blank");
     }
-    let asks = matches!(request.parts.last(), Some(Part::User(_) | Part::Image(_) | Part::Result { .. }));
+    let asks = matches!(
+        request.parts.last(),
+        Some(Part::User(_) | Part::Image(_) | Part::Result { .. } | Part::Loaded(_))
+    );
     check_tools(request)?;
     check_calls(request)?;
     check_pairs(&request.parts)?;
@@ -47,7 +50,13 @@ fn is_name(text: &str) -> bool {
 fn check_tools(request: &Request) -> Verdict {
     require!(request.tools.len() <= MAX_TOOLS, "too many tools");
     let mut names = HashSet::new();
-    for tool in &request.tools {
+    for field in ["tools", "tool_choice", "parallel_tool_calls", "toolConfig"] {
+        require!(
+            !request.tools.is_empty() || request.json.get(field).is_none(),
+            "{field} needs a tool that is not deferred"
+        );
+    }
+    for tool in request.visible_tools() {
         let (name, schema) = (&tool.name, &tool.parameters);
         require!(is_name(name), "invalid tool name {name:?}");
         require!(names.insert(name), "tool name {name:?} is repeated");
@@ -87,7 +96,7 @@ fn check_pairs(parts: &[Part]) -> Verdict {
             answering = true;
             continue;
         }
-        if answering || matches!(part, Part::User(_) | Part::Image(_)) {
+        if answering || matches!(part, Part::User(_) | Part::Image(_) | Part::Loaded(_)) {
             require!(open.is_empty(), "calls {open:?} have no result");
         }
         answering = false;

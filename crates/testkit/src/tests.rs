@@ -162,6 +162,8 @@ fn chat_rules() {
 #[test]
 fn responses_rules() {
     let user = json!({"role": "user", "content": "wait"});
+    let tools = json!([{"name": "Ls", "strict": false, "parameters": {"type": "object"}}]);
+    let added = |role: &str| json!({"type": "additional_tools", "role": role, "tools": tools});
     assert_faults(
         Responses,
         &[
@@ -178,6 +180,9 @@ fn responses_rules() {
             ("/input/0/content", json!([{"type": "output_text", "text": "go"}]), "cannot hold"),
             ("/tools/0/strict", json!(null), "must set strict"),
             ("/tools/0/name", json!("tool_search"), "reserved"),
+            ("/tools", json!([]), "needs a tool"),
+            ("/input/3", added("user"), "role developer"),
+            ("/input/3", added("developer"), "is repeated"),
         ],
     );
 }
@@ -187,9 +192,11 @@ fn anthropic_rules() {
     let cached = json!({"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}});
     let call = json!({"type": "tool_use", "id": "a", "name": "Ls", "input": {}});
     let result = json!({"type": "tool_result", "tool_use_id": "a", "content": "out"});
+    let reference = json!({"type": "tool_reference", "tool_name": "Gone"});
     assert_faults(
         Anthropic,
         &[
+            ("/messages/2/content/0/content", json!([reference]), "no deferred definition"),
             ("/max_tokens", json!(null), "max_tokens"),
             ("/messages/1/content/0/signature", json!("forged"), "invalid signature"),
             ("/messages/1/content/0/thinking", json!("edited"), "invalid signature"),

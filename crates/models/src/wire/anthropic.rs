@@ -14,6 +14,8 @@ use crate::settings::{Facts, Quirk, Settings};
 use crate::transcript::{Role, Transcript};
 
 const LEAST_BUDGET: u64 = 1_024;
+/// The first deferred tool of a request adds to the start of its prompt, so there is one from the outset.
+const PLACEHOLDER: &str = "deferred_placeholder";
 
 pub struct Anthropic;
 
@@ -22,6 +24,7 @@ impl Wire for Anthropic {
         let max_tokens = facts.max_output_tokens.unwrap_or(facts.name.output_tokens());
         let mut settings = Settings { quirks: vec![Quirk::CacheMarks], ..Settings::default() };
         settings.set(json!({ "model": facts.model, "stream": true, "max_tokens": max_tokens }));
+        settings.quirk_if(facts.served_by(&["anthropic.com"]) && facts.name.loads_tools(), Quirk::LoadsTools);
         let disabled = json!({ "thinking": { "type": "disabled" } });
         match (facts.name.thinking(), facts.effort) {
             (Thinking::Never, _) | (Thinking::Unknown, None) => {}
@@ -49,8 +52,15 @@ impl Wire for Anthropic {
     }
 
     fn tools(&self, tools: &[ToolSpec]) -> Value {
-        let tool = |ToolSpec { name, description, parameters }: &_| json!({ "name": name, "description": description, "input_schema": parameters });
         tools.iter().map(tool).collect()
+    }
+
+    /// A deferred tool is no part of the prompt until a result refers to it, so this list may grow.
+    fn deferred_tools(&self, loaded: &[ToolSpec]) -> Vec<Value> {
+        let (description, parameters) = ("Not a tool.".into(), json!({ "type": "object" }));
+        let placeholder = ToolSpec { name: PLACEHOLDER.into(), description, parameters };
+        let deferred = |spec| extended(tool(spec), &json!({ "defer_loading": true }));
+        [&placeholder].into_iter().chain(loaded).map(deferred).collect()
     }
 
     fn system(&self, text: &str, settings: &mut Settings, _: &mut Transcript) {
@@ -74,9 +84,18 @@ impl Wire for Anthropic {
             out.block(Role::Assistant, &text_block(NO_REPLY));
         }
         for call in calls(parts) {
-            let content = blocks(&call.result);
+            let references =
+                call.loads.iter().map(|spec| json!({ "type": "tool_reference", "tool_name": spec.name }));
+            let content = if call.loads.is_empty() { blocks(&call.result) } else { references.collect() };
             let result = json!({ "type": "tool_result", "tool_use_id": call.id, "content": content });
             out.block(Role::User, &extended(result, &json!({ "is_error": call.failed.then_some(true) })));
+        }
+        // A result that holds references may hold nothing else, and results come first in their message.
+        for call in calls(parts).filter(|call| !call.loads.is_empty()) {
+            out.block(
+                Role::User,
+                &text_block(&format!("[The result of {}]\n{}", call.name, call.result.text)),
+            );
         }
     }
 
@@ -89,6 +108,10 @@ impl Wire for Anthropic {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<Reader>::default()
     }
+}
+
+fn tool(ToolSpec { name, description, parameters }: &ToolSpec) -> Value {
+    json!({ "name": name, "description": description, "input_schema": parameters })
 }
 
 fn text_block(text: &str) -> Value {

@@ -16,6 +16,10 @@ use crate::transcript::{Role, Transcript};
 /// These can reason, but do not unless they are told to.
 const DORMANT: &[&str] = &["gpt-5-1", "gpt-5-2", "gpt-5-4"];
 
+/// A function's name that this protocol keeps for itself, and the name that is sent in its place.
+const RESERVED: &str = "tool_search";
+const ALIAS: &str = "local_tool_search";
+
 pub struct Responses;
 
 impl Wire for Responses {
@@ -29,6 +33,7 @@ impl Wire for Responses {
             (_, Some(level)) => Some(json!({ "effort": level, "summary": "auto" })),
         };
         let mut settings = Settings::default();
+        settings.quirk_if(facts.served_by(&["openai.com"]) && facts.name.loads_tools(), Quirk::LoadsTools);
         settings.set(json!({
             "model": facts.model,
             "stream": true,
@@ -46,7 +51,12 @@ impl Wire for Responses {
     }
 
     fn tools(&self, tools: &[ToolSpec]) -> Value {
-        let tool = |tool| extended(json!({ "type": "function", "strict": false }), &json!(tool));
+        let tool = |ToolSpec { name, description, parameters }: &_| {
+            json!({
+                "type": "function", "strict": false, "name": sent_name(name), "description": description,
+                "parameters": parameters,
+            })
+        };
         tools.iter().map(tool).collect()
     }
 
@@ -82,7 +92,7 @@ impl Wire for Responses {
                 }
                 Part::Call(call) => {
                     let item = json!({
-                        "type": "function_call", "call_id": call.id, "name": call.name,
+                        "type": "function_call", "call_id": call.id, "name": sent_name(&call.name),
                         "arguments": call.arguments,
                     });
                     (item, call.opaque)
@@ -98,6 +108,11 @@ impl Wire for Responses {
             let item = json!({ "type": "function_call_output", "call_id": call.id, "output": output });
             out.message(Role::Tool, &item);
         }
+        for call in calls(parts).filter(|call| !call.loads.is_empty()) {
+            let item =
+                json!({ "type": "additional_tools", "role": "developer", "tools": self.tools(&call.loads) });
+            out.message(Role::Tool, &item);
+        }
     }
 
     fn takes_id(&self, id: &str, used: bool) -> bool {
@@ -107,6 +122,14 @@ impl Wire for Responses {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<Reader>::default()
     }
+}
+
+fn sent_name(name: &str) -> &str {
+    if name == RESERVED { ALIAS } else { name }
+}
+
+fn called_name(item: &Value) -> &str {
+    if item["name"] == ALIAS { RESERVED } else { text(&item["name"]) }
 }
 
 fn input(content: &Content) -> Vec<Value> {
@@ -153,7 +176,7 @@ impl Reader {
         let item = &event["item"];
         if let Some(kind) = kind_of(item) {
             let slot = self.begin(kind, event, draft);
-            draft.identify(slot, text(&item["call_id"]), text(&item["name"]));
+            draft.identify(slot, text(&item["call_id"]), called_name(item));
             draft.append(slot, text(&item["arguments"]));
         }
     }
@@ -177,7 +200,7 @@ impl Reader {
             Kind::Reasoning => texts.collect::<Vec<_>>().join("\n\n"),
         };
         draft.settle(slot, &whole);
-        draft.identify(slot, text(&item["call_id"]), text(&item["name"]));
+        draft.identify(slot, text(&item["call_id"]), called_name(item));
         self.refused |= list(&item["content"]).iter().any(|part| part["type"] == "refusal");
         for (name, value) in fields(item) {
             if !matches!(name, "type" | "status" | "role" | "content" | "call_id" | "name" | "arguments") {

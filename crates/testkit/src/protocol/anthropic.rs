@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Stream, blocks, event, halves, joined_text, list, pieces, text, tool};
 use crate::rules::{Signer, Verdict, require};
-use crate::{Call, Image, Part, Protocol, Reply, Request};
+use crate::{Call, Image, Part, Protocol, Reply, Request, Tool};
 
 const MAX_BREAKPOINTS: usize = 4;
 
@@ -13,12 +13,13 @@ pub(super) fn read(body: &Value, request: &mut Request, signer: &Signer) -> Verd
     require!(body["max_tokens"].is_u64(), "max_tokens is required");
     require!(breakpoints(body) <= MAX_BREAKPOINTS, "at most {MAX_BREAKPOINTS} blocks may have cache_control");
     request.system = joined_text(&body["system"]);
-    request.tools = list(&body["tools"]).iter().map(|entry| tool(entry, "input_schema")).collect();
+    let deferred = read_tools(list(&body["tools"]), request)?;
 
     for (message, role) in list(&body["messages"]).iter().zip(["user", "assistant"].into_iter().cycle()) {
         require!(message["role"] == role, "roles must alternate, starting with user");
         let content = blocks(&message["content"], "text");
         require!(!content.is_empty(), "a message must not be empty");
+        let mut loaded = Vec::new();
         for block in content {
             let part = match (role, text(&block["type"]).as_str()) {
                 ("user", "text") => Part::User(text(&block["text"])),
@@ -26,11 +27,11 @@ pub(super) fn read(body: &Value, request: &mut Request, signer: &Signer) -> Verd
                 ("user", "tool_result") => {
                     let pictures = list(&block["content"]).iter().filter(|inner| inner["type"] == "image");
                     let images = pictures.map(image).collect::<Verdict<_>>()?;
-                    Part::Result {
-                        id: text(&block["tool_use_id"]),
-                        text: joined_text(&block["content"]),
-                        images,
-                    }
+                    let referred = references(list(&block["content"]), &deferred)?;
+                    let names = referred.iter().map(|tool| format!("<{}>", tool.name));
+                    let said = joined_text(&block["content"]) + &names.collect::<String>();
+                    loaded.extend(referred.into_iter().map(Part::Loaded));
+                    Part::Result { id: text(&block["tool_use_id"]), text: said, images }
                 }
                 ("assistant", "text") => Part::Assistant(text(&block["text"])),
                 ("assistant", "thinking") => thinking(&block, request, signer)?,
@@ -39,10 +40,49 @@ pub(super) fn read(body: &Value, request: &mut Request, signer: &Signer) -> Verd
                 }
                 (role, kind) => return Err(format!("role {role:?} cannot hold {kind:?}")),
             };
+            if !matches!(part, Part::Result { .. }) {
+                request.parts.append(&mut loaded);
+            }
             request.parts.push(part);
         }
+        request.parts.append(&mut loaded);
     }
     Ok(())
+}
+
+/// Returns the deferred tools, which are no part of the prompt until a result refers to them.
+fn read_tools(entries: &[Value], request: &mut Request) -> Verdict<Vec<Tool>> {
+    let mut deferred: Vec<Tool> = Vec::new();
+    for entry in entries {
+        let tool = tool(entry, "input_schema");
+        let repeated = request.tools.iter().chain(&deferred).any(|other| other.name == tool.name);
+        require!(!repeated, "tool name {:?} is repeated", tool.name);
+        if entry["defer_loading"] == true {
+            require!(entry["cache_control"].is_null(), "a deferred tool cannot have cache_control");
+            deferred.push(tool);
+        } else {
+            request.tools.push(tool);
+        }
+    }
+    if !deferred.is_empty() {
+        request.system += "\nSome tools are deferred.";
+    }
+    Ok(deferred)
+}
+
+fn references(content: &[Value], deferred: &[Tool]) -> Verdict<Vec<Tool>> {
+    let names =
+        content.iter().filter(|block| block["type"] == "tool_reference").map(|block| &block["tool_name"]);
+    let find = |name: &Value| {
+        let tool = deferred.iter().find(|tool| *name == tool.name).cloned();
+        tool.ok_or_else(|| format!("tool reference {name} has no deferred definition"))
+    };
+    let tools = names.map(find).collect::<Verdict<Vec<_>>>()?;
+    require!(
+        tools.is_empty() || tools.len() == content.len(),
+        "references cannot be mixed with other content"
+    );
+    Ok(tools)
 }
 
 fn breakpoints(node: &Value) -> usize {

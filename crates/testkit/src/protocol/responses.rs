@@ -4,15 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Stream, blocks, event, halves, joined_text, list, quoted_call, text, tool};
 use crate::rules::{Signer, Verdict, require};
-use crate::{Image, Part, Protocol, Reply, Request};
+use crate::{Image, Part, Protocol, Reply, Request, Tool};
 
 pub(super) fn read(body: &Value, request: &mut Request, signer: &Signer) -> Verdict {
     request.system = text(&body["instructions"]);
-    for declaration in list(&body["tools"]) {
-        require!(declaration["name"] != "tool_search", "the name tool_search is reserved");
-        require!(declaration["strict"].is_boolean(), "a function must set strict");
-        request.tools.push(tool(declaration, "parameters"));
-    }
+    request.tools = functions(&body["tools"])?;
     let mut items = list(&body["input"]).iter().peekable();
     while let Some(item) = items.next() {
         let id = &item["id"];
@@ -37,10 +33,25 @@ pub(super) fn read(body: &Value, request: &mut Request, signer: &Signer) -> Verd
                 let (id, text) = (text(&item["call_id"]), joined_text(&item["output"]));
                 request.parts.push(Part::Result { id, text, images });
             }
+            "additional_tools" => {
+                require!(item["role"] == "developer", "additional_tools must have the role developer");
+                require!(!list(&item["tools"]).is_empty(), "additional_tools must not be empty");
+                request.parts.extend(functions(&item["tools"])?.into_iter().map(Part::Loaded));
+            }
             other => return Err(format!("unknown item type {other:?}")),
         }
     }
     Ok(())
+}
+
+fn functions(declarations: &Value) -> Verdict<Vec<Tool>> {
+    let function = |declaration: &Value| {
+        require!(declaration["name"] != "tool_search", "the name tool_search is reserved");
+        require!(declaration["strict"].is_boolean(), "a function must set strict");
+        require!(declaration["defer_loading"] != true, "deferred tools require the tool_search tool");
+        Ok(tool(declaration, "parameters"))
+    };
+    list(declarations).iter().map(function).collect()
 }
 
 fn read_message(message: &Value, request: &mut Request) -> Verdict {
