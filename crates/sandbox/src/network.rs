@@ -45,6 +45,10 @@ impl Network {
         *self.run.lock() = run;
     }
 
+    pub fn gate(&self) -> Option<Arc<dyn Gate>> {
+        self.run.lock().as_ref().map(|run| run.gate.clone())
+    }
+
     /// Serves a connection from a guest with the proxy.
     pub fn admit(self: &Arc<Self>, tunnel: Tunnel) {
         let (run, slot) = (self.run.lock().clone(), self.slots.clone().try_acquire_owned());
