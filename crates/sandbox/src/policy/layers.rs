@@ -57,7 +57,7 @@ impl Policy {
         self.ground.inherited.iter().map(|(name, target)| (self.ground.cache.join(name), target))
     }
 
-    pub(crate) fn workspace(&self) -> &Path {
+    pub fn workspace(&self) -> &Path {
         &self.ground.places.workspace
     }
 
