@@ -75,7 +75,8 @@ impl Record {
         self.is_unreported() && self.readers == 0
     }
 
-    fn read(&mut self) -> Reading {
+    fn read(&mut self, room: usize) -> Reading {
+        self.capture.fit(room);
         self.reported = !self.job.running;
         Reading {
             job: self.job.clone(),
@@ -108,8 +109,8 @@ impl Jobs {
     }
 
     /// What is new since the last reading.
-    pub fn read(&self, id: &CallId) -> Result<Reading, JobError> {
-        self.change(id, Record::read).ok_or_else(|| JobError::Unknown(id.clone()))
+    pub fn read(&self, id: &CallId, room: usize) -> Result<Reading, JobError> {
+        self.change(id, |record| record.read(room)).ok_or_else(|| JobError::Unknown(id.clone()))
     }
 
     /// Resolves when no such job is running.
@@ -167,7 +168,7 @@ impl Jobs {
             self.until(|records| all_told(records) || records.iter().any(Record::is_news)).await;
             let mut reading = None;
             self.0.send_modify(|records| {
-                reading = records.iter_mut().find(|it| it.is_news()).map(Record::read)
+                reading = records.iter_mut().find(|it| it.is_news()).map(|it| it.read(usize::MAX))
             });
             if let Some(reading) = reading {
                 return Some(last_words(reading));

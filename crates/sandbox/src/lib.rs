@@ -23,7 +23,7 @@ pub use folder::{Survivors, await_vacant, output_so_far, prune};
 pub use guest::{GUEST_ARG, guest_main};
 pub use jobs::{Attention, JobError, Jobs, Reading};
 pub use launcher::Launcher;
-pub use output::Printed;
+pub use output::{Printed, Streams};
 pub use paths::{make_folders, open_folder, open_real, real_path, real_path_in};
 pub use policy::{Places, Policy, Shape, Verdict};
 pub use protocol::{Command, Exit};

@@ -16,6 +16,7 @@ use crate::protocol::Stream;
 /// A result's share of the start and of the end, where errors and summaries are.
 const HEAD_BYTES: usize = 10_000;
 const TAIL_BYTES: usize = 19_500;
+const RESULT_BYTES: usize = HEAD_BYTES + TAIL_BYTES;
 /// How much of the latest output stays in memory. Up to twice this does, so that trimming is rare.
 const RECENT_BYTES: usize = 1 << 20;
 /// The most that is shown live at a time.
@@ -33,6 +34,15 @@ pub struct Printed {
     pub rest: Option<(u64, String)>,
     /// The spool file, for output that is cut or goes on; or why it could not be written.
     pub spool: Option<io::Result<PathBuf>>,
+    /// If they were asked for, and did not outgrow their limit.
+    pub streams: Option<Streams>,
+}
+
+/// The two streams apart and byte for byte, for a program to read.
+#[derive(Debug, Default)]
+pub struct Streams {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
 }
 
 /// The end of a text of any length.
@@ -69,6 +79,10 @@ pub(crate) struct Capture {
     flushed: u64,
     /// How much had come when the model was last given any.
     read: u64,
+    /// The most text that a result holds.
+    room: usize,
+    /// With the bytes that they may still grow by.
+    streams: Option<(Streams, usize)>,
 }
 
 impl Capture {
@@ -82,7 +96,17 @@ impl Capture {
             spool: Spool::new(spool),
             flushed: 0,
             read: 0,
+            room: RESULT_BYTES,
+            streams: None,
         }
+    }
+
+    pub fn fit(&mut self, room: usize) {
+        self.room = room.min(RESULT_BYTES);
+    }
+
+    pub fn keep_streams(&mut self, limit: Option<usize>) {
+        self.streams = limit.map(|limit| (Streams::default(), limit));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,6 +130,12 @@ impl Capture {
     }
 
     pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
+        self.streams = self.streams.take().and_then(|(mut streams, left)| {
+            let left = left.checked_sub(bytes.len())?;
+            let kept = if stream == Stream::Stdout { &mut streams.stdout } else { &mut streams.stderr };
+            kept.extend_from_slice(bytes);
+            Some((streams, left))
+        });
         let text = match stream {
             Stream::Stdout => self.stdout.feed(bytes, false),
             Stream::Stderr => self.stderr.feed(bytes, false),
@@ -148,7 +178,7 @@ impl Capture {
             self.spool.remove();
             None
         };
-        Printed { head, rest, spool }
+        Printed { head, rest, spool, streams: self.streams.take().map(|(streams, _)| streams) }
     }
 
     /// What a job has printed since its result, or since this was last asked.
@@ -157,39 +187,44 @@ impl Capture {
             self.flush(&drop);
         }
         let (head, rest) = self.take_unread();
-        Printed { head, rest, spool: Some(self.spool.path()) }
+        Printed { head, rest, spool: Some(self.spool.path()), streams: None }
     }
 
     fn take_unread(&mut self) -> (String, Option<(u64, String)>) {
         let from = std::mem::replace(&mut self.read, self.recent.total);
         let held = self.recent.since(from);
         let text = last_frames(held.unwrap_or(&self.recent.text));
-        if held.is_some() && text.len() <= HEAD_BYTES + TAIL_BYTES {
+        if held.is_some() && text.len() <= self.room {
             return (text, None);
         }
+        let head_bytes = self.room * HEAD_BYTES / RESULT_BYTES;
         let (first, whole) = match held {
-            Some(_) => (first_lines(&text), text.len() as u64),
+            Some(_) => (first_lines(&text, head_bytes), text.len() as u64),
             None => {
                 let start = self.start.as_deref().filter(|_| from == 0);
-                (first_lines(start.unwrap_or_default()), self.recent.total - from)
+                (first_lines(start.unwrap_or_default(), head_bytes), self.recent.total - from)
             }
         };
-        let last = last_lines(&text);
+        let last = last_lines(&text, self.room - head_bytes);
         (first.into(), Some((whole.saturating_sub((first.len() + last.len()) as u64), last.into())))
     }
 }
 
-/// A cut falls between lines unless that would lose this much more.
+/// A cut falls between lines unless that would lose this much more, or half of what is kept.
 const LONG_LINE: usize = 1000;
 
-fn first_lines(text: &str) -> &str {
-    let text = head(text, HEAD_BYTES);
-    text.rsplit_once('\n').filter(|(_, partial)| partial.len() < LONG_LINE).map_or(text, |(lines, _)| lines)
+fn first_lines(text: &str, bytes: usize) -> &str {
+    let text = head(text, bytes);
+    text.rsplit_once('\n')
+        .filter(|(_, partial)| partial.len() < LONG_LINE.min(bytes / 2))
+        .map_or(text, |(lines, _)| lines)
 }
 
-fn last_lines(text: &str) -> &str {
-    let end = tail(text, TAIL_BYTES);
-    let cut = end.split_once('\n').filter(|(partial, _)| end.len() < text.len() && partial.len() < LONG_LINE);
+fn last_lines(text: &str, bytes: usize) -> &str {
+    let end = tail(text, bytes);
+    let cut = end
+        .split_once('\n')
+        .filter(|(partial, _)| end.len() < text.len() && partial.len() < LONG_LINE.min(bytes / 2));
     cut.map_or(end, |(_, lines)| lines)
 }
 

@@ -61,6 +61,10 @@ pub struct Order<'a> {
     pub title: &'a str,
     pub command: Command,
     pub wait: Wait,
+    /// The most output that its result shows.
+    pub room: usize,
+    /// Asks for [`crate::Streams`] of up to this many bytes in all.
+    pub streams: Option<usize>,
 }
 
 /// Why a command is known not to have run.
@@ -96,6 +100,11 @@ impl Sandbox {
             pool.close(|member| !member.policy.is_within(policy)).await;
         }
         self.network.follow(Some(Run { gate, env, reserved_ports: policy.rules().reserved_ports.clone() }));
+    }
+
+    /// What judges the hosts that the current run reaches.
+    pub fn gate(&self) -> Option<Arc<dyn Gate>> {
+        self.network.gate()
     }
 
     /// Finds out whether commands can be confined. Unless a guest is proof of that, it starts the one for `policy`.
@@ -148,7 +157,7 @@ impl Sandbox {
     pub async fn run(
         &self,
         policy: &Policy,
-        Order { call, title, command, wait }: Order<'_>,
+        Order { call, title, command, wait, room, streams }: Order<'_>,
         cancel: &CancellationToken,
         show: &(dyn Fn(String) + Sync),
     ) -> Result<Ran, NotStarted> {
@@ -162,7 +171,10 @@ impl Sandbox {
             && self.jobs.any_apart_from(&link)
             && !link.told_apart.swap(true, Ordering::Relaxed);
         let remote = link.start(command).map_err(|error| NotStarted::Refused(error.to_string()))?;
-        let running = Running::new(remote, Capture::new(folder::spool_path(&self.dir, call)));
+        let mut capture = Capture::new(folder::spool_path(&self.dir, call));
+        capture.fit(room);
+        capture.keep_streams(streams);
+        let running = Running::new(remote, capture);
         let mut ran =
             running.attend(wait, &self.jobs, Job::started(call.clone(), title), cancel, show).await?;
         ran.notes.extend(is_apart.then(|| APART.into()));

@@ -69,7 +69,14 @@ impl World {
 
     async fn try_run(&self, command: Command, limit: Duration) -> Result<Ran, NotStarted> {
         let policy = Policy::new(Mode::Full, Places::default(), &command.env, Rules::default());
-        let order = Order { call: &CallId::nth(1), title: "test", command, wait: Wait::Exit(limit) };
+        let order = Order {
+            call: &CallId::nth(1),
+            title: "test",
+            command,
+            wait: Wait::Exit(limit),
+            room: usize::MAX,
+            streams: None,
+        };
         self.sandbox.run(&policy, order, &CancellationToken::new(), &drop).await
     }
 

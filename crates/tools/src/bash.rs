@@ -7,19 +7,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rutter_core::{CallStatus, Mode, Output, Recovery, ToolSpec};
+use rutter_core::{CallStatus, Job, Mode, Output, Recovery, ToolSpec};
 use rutter_sandbox::{Ending, Exit, Guest, NotStarted, Order, Policy, Printed, Ran, Sandbox, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::access::Access;
+use crate::exec::MAX_DATA_BYTES;
 use crate::script::missing_for_unconfined;
 use crate::tool::{Call, Context, Dispatched, Done, Needs, Reach, Tool, ToolError, parse_arguments, spec_of};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_TIMEOUT: Duration = Duration::from_hours(1);
 const MAX_COMMAND_BYTES: usize = 1 << 20;
+/// The room of a script's command in the log. The script itself is given all the output.
+const LOGGED_BYTES: usize = 2_000;
 
 const DESCRIPTION: &str = "Run a bash command in the workspace. Each call is a new shell: cd and variables do not \
     carry over. No stdin. Long output is cut in the middle and saved to a file. \
@@ -77,6 +80,11 @@ impl Tool for Bash {
 pub(crate) fn time_limit(timeout_ms: Option<u64>) -> Duration {
     // Some models fill in every optional number with 0.
     timeout_ms.filter(|&ms| ms > 0).map_or(DEFAULT_TIMEOUT, Duration::from_millis).min(MAX_TIMEOUT)
+}
+
+/// The part of a result's `room` that is left for output, beside the notes.
+pub(crate) fn output_room(room: usize) -> usize {
+    room - (room / 2).min(2_000)
 }
 
 struct BashCall {
@@ -145,14 +153,17 @@ impl Call for BashCall {
         self.access.make_folders(policy)?;
         let env = policy.environment(&context.env);
         let command = invocation::command(self.script.clone(), &context.workspace, env, self.tty);
-        let order = Order { call: &context.call, title: &self.script, command, wait: self.wait };
+        let room = output_room(if context.is_nested() { LOGGED_BYTES } else { context.room });
+        let streams = context.is_nested().then_some(MAX_DATA_BYTES);
+        let order =
+            Order { call: &context.call, title: &self.script, command, wait: self.wait, room, streams };
         let show = |text| context.session.show(&context.call, text);
         let mut ran = self.sandbox.run(policy, order, &context.cancel, &show).await.map_err(not_run)?;
         if self.unconfined.is_some() && !self.access.unconfined {
             ran.notes
                 .push("It ran unconfined with the user's approval, since the sandbox cannot start.".into());
         }
-        describe(ran, policy, &self.access)
+        describe(ran, policy, &self.access, context.is_nested())
     }
 }
 
@@ -164,6 +175,7 @@ fn describe(
     Ran { ending, printed, job, mut notes }: Ran,
     policy: &Policy,
     access: &Access,
+    for_script: bool,
 ) -> Result<Done, ToolError> {
     let mut text = excerpt(&printed);
     let stopped = |survivors| {
@@ -197,7 +209,7 @@ fn describe(
             );
         }
     };
-    if let Some(job) = job {
+    if let Some(job) = &job {
         let lead = if ending == Ending::Running { "" } else { "The shell left processes behind. " };
         notes.push(format!(
             "{lead}Job {} {}. You are told if it ends while you work, but it may be stopped when you finish: \
@@ -207,7 +219,34 @@ fn describe(
         ));
     }
     text += &bracketed(&notes);
-    Ok(Output { status, ..Output::ok(text) }.into())
+    let data = for_script.then(|| data(&ending, &printed, job.as_ref(), &notes)).transpose()?;
+    Ok(Done { data, ..Output { status, ..Output::ok(text) }.into() })
+}
+
+fn data(ending: &Ending, printed: &Printed, job: Option<&Job>, notes: &[String]) -> Result<Value, ToolError> {
+    let streams = printed.streams.as_ref().ok_or_else(|| {
+        ToolError::Failed(format!(
+            "the command ran, but printed more than the {} MiB that a script is given. Filter its output, or send \
+             it to a file and Read that in parts.",
+            MAX_DATA_BYTES >> 20
+        ))
+    })?;
+    let exit_code = match ending {
+        Ending::Exited(Exit::Code(code)) => Some(*code),
+        Ending::Exited(Exit::Signal(_)) => Some(-1),
+        _ => None,
+    };
+    let [stdout, stderr] = [&streams.stdout, &streams.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let mut data = json!({"exit_code": exit_code, "stdout": stdout, "stderr": stderr});
+    if let Some(job) = job {
+        data["job"] = job.id.to_string().into();
+    }
+    // The first note of a failed command only repeats its code.
+    let notes: Vec<_> = notes.iter().skip(usize::from(exit_code > Some(0))).collect();
+    if !notes.is_empty() {
+        data["notes"] = json!(notes);
+    }
+    Ok(data)
 }
 
 pub(crate) fn bracketed(notes: &[String]) -> String {
@@ -226,7 +265,7 @@ pub(crate) fn excerpt(printed: &Printed) -> String {
     }
 }
 
-fn whereabouts(printed: &Printed) -> String {
+pub(crate) fn whereabouts(printed: &Printed) -> String {
     match &printed.spool {
         Some(Ok(path)) => format!("Read the output in {}", path.display()),
         Some(Err(error)) => format!("The output could not be saved: {error}"),

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::bash::{bracketed, excerpt, time_limit};
+use crate::bash::{bracketed, excerpt, output_room, time_limit, whereabouts};
 use crate::tool::{Call, Context, Dispatched, Done, Reach, Tool, ToolError, parse_arguments, spec_of};
 
 const MAX_INPUT_BYTES: usize = 64 << 10;
@@ -128,7 +128,11 @@ impl Call for JobCall {
                 context.cancel.run_until_cancelled(jobs.answered(id)).await;
             }
         }
-        let Reading { job, printed, mut notes } = jobs.read(id).map_err(failed)?;
+        let Reading { job, printed, mut notes } = jobs.read(id, output_room(context.room)).map_err(failed)?;
+        if context.is_nested() && printed.rest.is_some() {
+            let cause = format!("the job printed more than one result holds. {}", whereabouts(&printed));
+            return Err(ToolError::Failed(cause));
+        }
         notes.insert(0, format!("Job {id} {}", job.status()));
         Ok(Output::ok(excerpt(&printed) + &bracketed(&notes)).into())
     }

@@ -131,13 +131,13 @@ impl Bench {
     /// Binds, prepares and runs a call, and gives what the model would see. What would ask is an error.
     pub async fn call(&self, tool: &dyn Tool, arguments: Value) -> Output {
         match self.dispatch(tool, arguments).await {
-            Ok(output) => output,
+            Ok(done) => done.output,
             Err(ToolError::Failed(cause)) => Output::error(cause),
             Err(other) => panic!("{other}"),
         }
     }
 
-    async fn dispatch(&self, tool: &dyn Tool, arguments: Value) -> Result<Output, ToolError> {
+    pub async fn dispatch(&self, tool: &dyn Tool, arguments: Value) -> Result<crate::Done, ToolError> {
         let mut call = tool.bind(arguments, &self.context)?;
         if let Some(needs) = call.needs(&self.context).await? {
             let wanted: Vec<_> = needs.permissions.iter().map(ToString::to_string).collect();
@@ -146,9 +146,9 @@ impl Bench {
         let recovery = call.prepare(&self.context).await?;
         let dispatched = Dispatched::commit(&self.context, recovery).await?;
         let done = call.run(&self.context, dispatched).await?;
-        if let Some(seen) = done.seen {
+        if let Some(seen) = done.seen.clone() {
             self.session.seen.lock().insert(seen.path.clone(), seen);
         }
-        Ok(done.output)
+        Ok(done)
     }
 }

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use rustix::fs::Access;
 use rutter_core::{Digest, Image, Output, Permission, Probe, Recovery, Seen};
 use rutter_sandbox::Verdict;
+use serde_json::Value;
 
 use super::error::FileError;
 use super::target::Target;
@@ -42,6 +43,8 @@ pub(super) struct Found {
     pub text: String,
     pub picture: Option<Picture>,
     pub seen: Option<Seen>,
+    /// For a script. The text then only sums it up, as it goes to the log.
+    pub data: Option<Value>,
 }
 
 /// A call that changes nothing. All its work is one hop to a blocking thread.
@@ -76,14 +79,14 @@ impl<F: FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static> Call for 
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
         let (job, for_job) = (self.job, context.clone());
-        let Found { text, picture, seen } = blocking(move || job(&for_job)).await?;
+        let Found { text, picture, seen, data } = blocking(move || job(&for_job)).await?;
         let mut output = Output::ok(text);
         if let Some(Picture { bytes, media_type, .. }) = picture {
             let size = bytes.len() as u64;
             let blob = context.session.keep(bytes).await?;
             output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
         }
-        Ok(Done { output, seen, data: None })
+        Ok(Done { output, seen, data })
     }
 }
 

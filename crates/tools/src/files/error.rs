@@ -4,6 +4,7 @@ use std::io;
 
 use super::{MAX_FILE_BYTES, PictureError};
 use crate::ToolError;
+use crate::exec::MAX_DATA_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FileError {
@@ -21,6 +22,10 @@ pub(super) enum FileError {
     Binary,
     #[error("this tool takes at most {} MiB. Use Bash.", MAX_FILE_BYTES >> 20)]
     TooBig,
+    #[error("a script is given at most {} MiB at a time. {}", MAX_DATA_BYTES >> 20, .0)]
+    TooMuchData(&'static str),
+    #[error("it is an image, which a script cannot see. Read it outside exec.")]
+    PictureInScript,
     #[error("it is read-only. If it is meant to change, make it writable first.")]
     ReadOnly,
     #[error("something else changed it just now, so it was left alone. Read it again.")]

@@ -9,13 +9,14 @@ use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use ignore::DirEntry;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::calls::{self, Found};
 use super::charset::{Charset, is_binary};
 use super::error::{FileError, invalid};
 use super::guess::Country;
 use super::open::{self, Cancellable};
-use super::walk::{Findings, MAX_FINDINGS_BYTES, Scope};
+use super::walk::{Findings, Scope};
 use super::{MAX_FILE_BYTES, excerpt};
 use crate::{Call, Context, Reach, ToolError};
 
@@ -61,9 +62,10 @@ pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Ca
             invalid(format_args!("{error}\nA backslash makes any of ()[]{{}}.*+?|^$ literal."))
         })?;
     let files_only = arguments.files_only;
-    let grep = Grep { matcher, files_only, margin: if files_only { 0 } else { arguments.context } };
+    let margin = if files_only { 0 } else { arguments.context };
     Ok(calls::lookup(Reach::ReadsTree, scope.start().clone(), move |context| {
-        Ok(Found { text: grep.run(&scope, context)?, ..Found::default() })
+        let findings = Findings::new(context);
+        Grep { matcher, files_only, margin, for_script: context.is_nested(), findings }.run(&scope, context)
     }))
 }
 
@@ -71,11 +73,13 @@ struct Grep {
     matcher: RegexMatcher,
     files_only: bool,
     margin: usize,
+    for_script: bool,
+    findings: Findings,
 }
 
 impl Grep {
-    fn run(&self, scope: &Scope, context: &Context) -> Result<String, ToolError> {
-        let findings = &Findings::default();
+    fn run(&self, scope: &Scope, context: &Context) -> Result<Found, ToolError> {
+        let findings = &self.findings;
         let note = match scope.lone_file() {
             // Of a file that was asked for by name, the model hears why it could not be searched.
             Some(file) => {
@@ -98,13 +102,17 @@ impl Grep {
                 }
             })?,
         };
-        Ok(match findings.text() {
+        if self.for_script {
+            return findings.for_script(scope, &note);
+        }
+        let text = match findings.text() {
             (lines, true) if lines.is_empty() => format!("No matches.{note}"),
             (lines, true) => lines + &note,
             (lines, false) => {
                 format!("{lines}\n[There are more. Narrow the pattern, path or glob, or set files_only.]")
             }
-        })
+        };
+        Ok(Found { text, ..Found::default() })
     }
 
     fn searcher(&self) -> Searcher {
@@ -152,9 +160,16 @@ impl Report<'_> {
     /// Says whether there is room for more.
     fn add(&mut self, mark: char, number: Option<u64>, line: &[u8], place: usize) -> bool {
         let line = String::from_utf8_lossy(line);
-        let text = excerpt::around(line.trim_end_matches(['\r', '\n']), place);
-        self.lines += &format!("{}{mark}{}{mark}{text}\n", self.name, number.unwrap_or(0));
-        self.lines.len() <= MAX_FINDINGS_BYTES
+        let (line, number) = (line.trim_end_matches(['\r', '\n']), number.unwrap_or(0));
+        self.lines += &match (self.grep.for_script, mark) {
+            (true, ':') => json!({"path": self.name, "line": number, "text": line}).to_string(),
+            (true, _) => {
+                json!({"path": self.name, "line": number, "text": line, "context": true}).to_string()
+            }
+            (false, _) => format!("{}{mark}{number}{mark}{}", self.name, excerpt::around(line, place)),
+        };
+        self.lines.push('\n');
+        self.lines.len() <= self.grep.findings.room
     }
 }
 
@@ -163,7 +178,8 @@ impl Sink for Report<'_> {
 
     fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
         if self.grep.files_only {
-            self.lines = format!("{}\n", self.name);
+            let name = if self.grep.for_script { json!(self.name).to_string() } else { self.name.into() };
+            self.lines = name + "\n";
             return Ok(false);
         }
         let place = self.grep.matcher.find(line.bytes()).ok().flatten().map_or(0, |found| found.start());

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use rutter_core::text::head;
-use rutter_core::{Digest, MAX_RESULT_BYTES, Seen};
+use rutter_core::{Digest, Seen};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -13,10 +13,13 @@ use super::error::FileError;
 use super::open::{self, Cancellable};
 use super::target::Target;
 use super::{MAX_FILE_BYTES, excerpt, picture};
+use crate::exec::MAX_DATA_BYTES;
 use crate::{Call, Context, Reach, ToolError};
 
-/// The rest of a result is for the notes under the page.
-const PAGE_BYTES: usize = MAX_RESULT_BYTES - 1_000;
+/// The part of a result that is kept for the notes under the page.
+const NOTES_BYTES: usize = 400;
+/// Enough for a line's number, and the mark of a cut.
+const LINE_MARKS_BYTES: usize = 32;
 const MAX_LINE_BYTES: usize = 16_000;
 const DEFAULT_LINES: u64 = 2_000;
 
@@ -35,7 +38,7 @@ pub(super) struct Arguments {
 pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Call>, ToolError> {
     let target = Target::resolve_to_read(&arguments.path, context)?;
     let first = arguments.offset.unwrap_or(1).max(1);
-    let limit = arguments.limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_LINES);
+    let limit = arguments.limit.filter(|&limit| limit > 0);
     let clues = Clues::new(arguments.encoding.as_deref(), context)?;
     Ok(calls::lookup(Reach::ReadsFile(target.id()), target.clone(), move |context| {
         read(&target, first, limit, clues, context).map_err(|error| error.about(&target.name))
@@ -45,7 +48,7 @@ pub(super) fn bind(arguments: Arguments, context: &Context) -> Result<Box<dyn Ca
 fn read(
     target: &Target,
     first: u64,
-    limit: u64,
+    limit: Option<u64>,
     clues: Clues,
     context: &Context,
 ) -> Result<Found, FileError> {
@@ -58,27 +61,61 @@ fn read(
     // A file that is too big to hold is too big to Write, so nobody needs its hash.
     let content = opened.finish(&mut bytes)?.then(|| Digest::of(&bytes));
     let seen = |content, lines| Seen { path: target.real.clone(), content, lines };
+    if is_picture && context.is_nested() {
+        return Err(FileError::PictureInScript);
+    }
     if is_picture {
         let seen = seen(content.ok_or(FileError::TooBig)?, None);
         let picture = picture::fit_image(bytes)?;
         let text = format!("{}: {picture}", target.name);
-        return Ok(Found { text, picture: Some(picture), seen: Some(seen) });
+        return Ok(Found { text, picture: Some(picture), seen: Some(seen), data: None });
     }
 
     let charset = clues.charset(&bytes)?;
     // What was hashed is all that is shown, even if the file has grown since.
     let rest = (&opened.file).take(if content.is_some() { 0 } else { u64::MAX });
     let mut lines = BufReader::new(Cancellable(charset.reader(&bytes, rest), &context.cancel));
-    let page = Page::read(&mut lines, first, limit)?;
+    if context.is_nested() {
+        let text = exact_lines(&mut lines, first, limit)?;
+        let is_whole = first == 1 && lines.fill_buf()?.is_empty();
+        // A script that wrote back a text with bad bytes replaced would destroy them.
+        let seen = content.filter(|_| is_whole && str::from_utf8(&text).is_ok()).map(|it| seen(it, None));
+        let doubt = charset.note().map(|note| format!("\n{note}")).unwrap_or_default();
+        let summary = format!("{} of text.{doubt}", excerpt::count(text.len(), "byte"));
+        return Ok(Found {
+            text: summary,
+            picture: None,
+            seen,
+            data: Some(String::from_utf8_lossy(&text).into()),
+        });
+    }
+    let page = Page::read(&mut lines, first, limit.unwrap_or(DEFAULT_LINES), context.room)?;
     let seen = content.map(|content| {
         let earlier = context.session.seen(&target.real).filter(|earlier| earlier.content == content);
         seen(content, earlier.map_or(Some(0), |earlier| earlier.lines).and_then(|known| page.extend(known)))
     });
-    Ok(Found { text: page.into_text(charset, opened.metadata.len()), picture: None, seen })
+    Ok(Found { text: page.into_text(charset, opened.metadata.len()), picture: None, seen, data: None })
+}
+
+/// Lines as they are, for a script. Past the end there are none, so that a loop can page until it gets nothing.
+fn exact_lines(lines: &mut impl BufRead, first: u64, limit: Option<u64>) -> Result<Vec<u8>, FileError> {
+    skip_lines(lines, first - 1)?;
+    let (mut lines, mut text) = (lines.take(MAX_DATA_BYTES as u64 + 1), Vec::new());
+    for _ in 0..limit.unwrap_or(u64::MAX) {
+        if lines.read_until(b'\n', &mut text)? == 0 {
+            break;
+        }
+    }
+    if text.len() > MAX_DATA_BYTES {
+        return Err(FileError::TooMuchData("Read it in parts, with offset and limit."));
+    }
+    Ok(text)
 }
 
 struct Page {
     text: String,
+    max_bytes: usize,
+    max_line_bytes: usize,
     first: u64,
     /// The first line after the page.
     next: u64,
@@ -89,13 +126,16 @@ struct Page {
 }
 
 impl Page {
-    fn read(lines: &mut impl BufRead, first: u64, limit: u64) -> Result<Self, FileError> {
+    fn read(lines: &mut impl BufRead, first: u64, limit: u64, room: usize) -> Result<Self, FileError> {
         let skipped = skip_lines(lines, first - 1)?;
         if first > 1 && lines.fill_buf()?.is_empty() {
             return Err(FileError::PastEnd { offset: first, lines: skipped });
         }
+        let max_bytes = room.saturating_sub(NOTES_BYTES);
         let mut page = Self {
             text: String::new(),
+            max_bytes,
+            max_line_bytes: MAX_LINE_BYTES.min(max_bytes.saturating_sub(LINE_MARKS_BYTES)),
             first,
             next: first,
             cut: Vec::new(),
@@ -110,7 +150,7 @@ impl Page {
             }
             line.clear();
             // Room for the longest whole line and its ending, or for a character that straddles the cut.
-            let room = MAX_LINE_BYTES + 4;
+            let room = page.max_line_bytes + 4;
             lines.take(room as u64).read_until(b'\n', &mut line)?;
             if !page.add(&line) {
                 return Ok(page);
@@ -130,10 +170,10 @@ impl Page {
         self.has_crlf |= line.ends_with(b"\r\n");
         let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
         let line = excerpt::without_nul(&String::from_utf8_lossy(line));
-        let (number, shown) = (self.next.to_string(), head(&line, MAX_LINE_BYTES));
+        let (number, shown) = (self.next.to_string(), head(&line, self.max_line_bytes));
         let is_cut = shown.len() < line.len();
         let parts = [number.as_str(), "\t", shown, if is_cut { "…[cut]\n" } else { "\n" }];
-        if self.text.len() + parts.iter().map(|part| part.len()).sum::<usize>() > PAGE_BYTES {
+        if self.text.len() + parts.iter().map(|part| part.len()).sum::<usize>() > self.max_bytes {
             return false;
         }
         self.text.extend(parts);
@@ -153,7 +193,7 @@ impl Page {
     }
 
     fn into_text(self, charset: Charset, file_bytes: u64) -> String {
-        let Self { mut text, next, cut, ends_file, has_crlf, .. } = self;
+        let Self { mut text, next, cut, ends_file, has_crlf, max_line_bytes: width, .. } = self;
         if text.is_empty() {
             return "[The file is empty.]".into();
         }
@@ -162,9 +202,8 @@ impl Page {
             text += "[It has CRLF line endings, which Edit and Write keep.]\n";
         }
         if let Some(line) = cut.first() {
-            let more = format!("sed -n {line}p FILE | cut -b {}-{}", MAX_LINE_BYTES + 1, 2 * MAX_LINE_BYTES);
-            text +=
-                &format!("[Lines are cut at {MAX_LINE_BYTES} bytes. For more use Grep, or Bash: {more}]\n");
+            let more = format!("sed -n {line}p FILE | cut -b {}-{}", width + 1, 2 * width);
+            text += &format!("[Lines are cut at {width} bytes. For more use Grep, or Bash: {more}]\n");
         }
         if !ends_file {
             text +=

@@ -9,13 +9,18 @@ use globset::{GlobBuilder, GlobSet};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use parking_lot::Mutex;
 use rutter_sandbox::Policy;
+use serde_json::Value;
 
+use super::calls::Found;
 use super::error::{FileError, invalid};
+use super::excerpt;
 use super::target::{self, Target};
+use crate::exec::MAX_DATA_BYTES;
 use crate::{Context, ToolError};
 
 /// The most that a search returns, without its notes.
-pub(super) const MAX_FINDINGS_BYTES: usize = 32_000;
+const MAX_FINDINGS_BYTES: usize = 32_000;
+const NOTES_BYTES: usize = 200;
 const MAX_GLOB_BYTES: usize = 1_000;
 
 pub(super) struct Scope {
@@ -163,8 +168,11 @@ fn rules_would_block(folder: &Path) -> bool {
 }
 
 /// The lines found for each path. Only the paths that sort first, and fill a result, are kept.
-#[derive(Default)]
-pub(super) struct Findings(Mutex<Kept>);
+/// For a script, each line is one JSON value.
+pub(super) struct Findings {
+    kept: Mutex<Kept>,
+    pub room: usize,
+}
 
 #[derive(Default)]
 struct Kept {
@@ -173,20 +181,34 @@ struct Kept {
 }
 
 impl Findings {
+    pub fn new(context: &Context) -> Self {
+        let shown = MAX_FINDINGS_BYTES.min(context.room.saturating_sub(NOTES_BYTES));
+        Self { kept: Mutex::default(), room: if context.is_nested() { MAX_DATA_BYTES } else { shown } }
+    }
+
+    /// All the findings as an array, or else an error.
+    pub fn for_script(&self, scope: &Scope, note: &str) -> Result<Found, ToolError> {
+        let (lines, true) = self.text() else {
+            return Err(FileError::TooMuchData("Narrow the pattern or path.").about(&scope.base.name));
+        };
+        let items: Vec<Value> = lines.lines().flat_map(serde_json::from_str).collect();
+        let text = format!("{}.{note}", excerpt::count(items.len(), "result"));
+        Ok(Found { text, data: Some(items.into()), ..Found::default() })
+    }
+
     /// Whether nothing found for `path` could change the result.
     pub fn is_past(&self, path: &str) -> bool {
-        let kept = self.0.lock();
-        kept.bytes > MAX_FINDINGS_BYTES
-            && kept.lines.last_key_value().is_some_and(|(last, _)| path > last.as_str())
+        let kept = self.kept.lock();
+        kept.bytes > self.room && kept.lines.last_key_value().is_some_and(|(last, _)| path > last.as_str())
     }
 
     /// Each of the `lines` ends in a newline.
     pub fn add(&self, path: String, lines: &str) {
-        let Kept { lines: kept, bytes } = &mut *self.0.lock();
+        let Kept { lines: kept, bytes } = &mut *self.kept.lock();
         *bytes += lines.len();
         kept.entry(path).or_default().push_str(lines);
         while let Some(last) = kept.last_entry()
-            && *bytes - last.get().len() > MAX_FINDINGS_BYTES
+            && *bytes - last.get().len() > self.room
         {
             *bytes -= last.remove().len();
         }
@@ -194,9 +216,9 @@ impl Findings {
 
     /// The lines that fit in a result, and whether those are all.
     pub fn text(&self) -> (String, bool) {
-        let mut text: String = self.0.lock().lines.values().map(String::as_str).collect();
-        let complete = text.len() <= MAX_FINDINGS_BYTES;
-        text.truncate(rutter_core::text::head(&text, MAX_FINDINGS_BYTES).rfind('\n').unwrap_or(0));
+        let mut text: String = self.kept.lock().lines.values().map(String::as_str).collect();
+        let complete = text.len() <= self.room;
+        text.truncate(rutter_core::text::head(&text, self.room).rfind('\n').unwrap_or(0));
         (text, complete)
     }
 }
