@@ -1,5 +1,6 @@
 //! A loaded configuration, and the choice of a turn's model from it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rutter_core::text::{one_line, printable};
@@ -9,7 +10,7 @@ use rutter_models::{Endpoint, Secret, Tuning};
 use crate::fields::Source;
 use crate::presets::PRESETS;
 use crate::sandbox::Settings;
-use crate::{ConfigError, Provider, files, parse};
+use crate::{ConfigError, McpServer, Provider, files, parse};
 
 pub(crate) const FILE: &str = "config.toml";
 const UNATTENDED_TOKEN_BUDGET: u64 = 5_000_000;
@@ -24,6 +25,7 @@ pub struct Config {
     pub(crate) effort: Option<Effort>,
     pub(crate) providers: Vec<Provider>,
     pub(crate) sandbox: Settings,
+    pub(crate) mcp: Vec<McpServer>,
 }
 
 /// All that a turn needs to reach its model.
@@ -51,6 +53,7 @@ impl Config {
             effort: None,
             providers: PRESETS.iter().map(Provider::from).collect(),
             sandbox: Settings::default(),
+            mcp: Vec::new(),
         };
         parse::apply(Source { path: &config.path(), text }, &mut config)?;
         Ok(config)
@@ -64,6 +67,13 @@ impl Config {
     /// The presets, then the user's own.
     pub fn providers(&self) -> &[Provider] {
         &self.providers
+    }
+
+    /// Every variable that may hold a provider's key.
+    pub fn key_variables(&self) -> Vec<String> {
+        let usual = PRESETS.iter().flat_map(|preset| preset.key_variables).map(|&name| name.to_owned());
+        let named = self.providers.iter().flat_map(|provider| provider.key_variables.clone());
+        usual.chain(named).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn provider(&self, name: &str) -> Result<&Provider, ConfigError> {

@@ -97,6 +97,14 @@ impl<'a> Field<'a> {
 
     /// A list of texts. An error has the line of the entry.
     pub fn list<T>(&self, parse: impl Fn(&str) -> Result<T, &'static str>) -> Result<Vec<T>, ConfigError> {
+        self.exact_list(|text| parse(text.trim()))
+    }
+
+    /// The same, where spaces around an entry count.
+    pub fn exact_list<T>(
+        &self,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Vec<T>, ConfigError> {
         const EXPECTED: &str = r#"expected a list of texts, such as ["one", "two"]"#;
         let values = self.item.as_array().ok_or_else(|| self.bad(EXPECTED))?;
         if values.len() > MAX_ENTRIES {
@@ -104,7 +112,7 @@ impl<'a> Field<'a> {
         }
         let entries = values.iter().zip(1..).map(|(value, number)| {
             let text = self.intact(value.as_str().ok_or_else(|| self.bad(EXPECTED))?)?;
-            parse(text.trim()).map_err(|problem| {
+            parse(text).map_err(|problem| {
                 let at = value.span().map_or(self.at, |span| span.start);
                 self.source.error(at, format!("`{}`, entry {number}: {problem}", self.path))
             })
@@ -121,6 +129,10 @@ impl<'a> Field<'a> {
 
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T, ConfigError> {
         self.text()?.parse().map_err(|problem| self.bad(problem))
+    }
+
+    pub fn flag(&self) -> Result<bool, ConfigError> {
+        self.item.as_bool().ok_or_else(|| self.bad("expected true or false, without quotes"))
     }
 
     /// One of a fixed set of words, in any letter case.

@@ -6,7 +6,7 @@ use rutter_core::Price;
 use rutter_models::{Secret, Tuning};
 
 use crate::fields::{Field, Source, looks_like_a_secret};
-use crate::{Config, ConfigError, Provider};
+use crate::{Config, ConfigError, Provider, mcp};
 
 const MAX_PROVIDERS: usize = 256;
 pub(crate) const MAX_TOKENS: u64 = 1_000_000_000;
@@ -24,12 +24,13 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             "effort" => config.effort = Some(field.keyword()?),
             "unattended_token_budget" => config.unattended_token_budget = field.count(MAX_BUDGET)?,
             "providers" => providers(&field, &mut config.providers)?,
+            "mcp" => config.mcp = mcp::read(&field)?,
             "sandbox" => {
                 if let Some(unknown) = config.sandbox.read(&field)?.into_iter().next() {
                     return Err(unknown);
                 }
             }
-            _ => return Err(field.unknown("model, effort, unattended_token_budget, providers, sandbox")),
+            _ => return Err(field.unknown("model, effort, unattended_token_budget, providers, sandbox, mcp")),
         }
     }
     // Last, because it refers to the providers.
@@ -107,7 +108,7 @@ fn provider(table: &Field, provider: &mut Provider) -> Result<(), ConfigError> {
 }
 
 /// An empty name says that the provider needs no key.
-fn variable(field: &Field) -> Result<Option<String>, ConfigError> {
+pub(crate) fn variable(field: &Field) -> Result<Option<String>, ConfigError> {
     let name = field.text()?;
     if looks_like_a_secret(name) || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         return Err(
@@ -117,7 +118,7 @@ fn variable(field: &Field) -> Result<Option<String>, ConfigError> {
     Ok((!name.is_empty()).then(|| name.into()))
 }
 
-fn header(field: &Field) -> Result<(String, Secret), ConfigError> {
+pub(crate) fn header(field: &Field) -> Result<(String, Secret), ConfigError> {
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     if field.name.is_empty() || !field.name.bytes().all(in_name) {
         return Err(field.bad("this cannot be the name of a header"));

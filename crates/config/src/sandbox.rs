@@ -4,7 +4,6 @@ mod entries;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -15,10 +14,10 @@ use rutter_sandbox::{Quotas, Rules};
 pub(crate) use self::entries::entry_for;
 use crate::fields::{Field, Source};
 use crate::presets::PRESETS;
-use crate::{Config, ConfigError, PROJECT_CONFIG, ProjectFile, Provider};
+use crate::{Config, ConfigError, McpServer, PROJECT_CONFIG, PROJECT_MCP, ProjectFile, Provider};
 
-const KEYS: &str = "allow_hosts, allow_private_hosts, allow_read, allow_write, allow_commands, hide, \
-                    pass_env, memory_mb, processes, cpu_seconds, file_size_mb";
+const KEYS: &str = "allow_hosts, allow_private_hosts, allow_read, allow_write, allow_commands, \
+                    allow_tools, hide, pass_env, memory_mb, processes, cpu_seconds, file_size_mb";
 const MAX_QUOTA: u64 = 1_000_000_000;
 const MAX_PROCESSES: u64 = 4_194_304;
 const MAX_COMPLAINTS: usize = 8;
@@ -63,8 +62,8 @@ impl Settings {
         for field in source.root(document.as_item()).fields()? {
             if field.name == "sandbox" {
                 ignored.extend(settings.read(&field)?);
-            } else if ignored.len() < MAX_COMPLAINTS {
-                ignored.push(field.bad("a project can set only `[sandbox]`"));
+            } else if field.name != "mcp" && ignored.len() < MAX_COMPLAINTS {
+                ignored.push(field.bad("a project can set only `[sandbox]` and `[mcp]`"));
             }
         }
         warnings.extend(ignored.iter().map(|problem| format!("ignored {problem}")));
@@ -99,10 +98,14 @@ impl Settings {
 impl ProjectFile {
     /// What consent to this configuration lets commands do. A long file could bury that in comments.
     pub fn allowances(&self, warnings: &mut Vec<String>) -> Result<Vec<String>, ConfigError> {
+        let servers: Vec<_> = self.servers(warnings)?.iter().map(McpServer::allowance).collect();
+        if self.path.ends_with(PROJECT_MCP) {
+            return Ok(servers);
+        }
         let Settings { grants, pass_env, quotas, .. } = Settings::of_project(self, warnings)?;
         let variables = pass_env.iter().map(|name| format!("see the variable {name}"));
         let quotas = (quotas != Quotas::default()).then(|| "run under the file's quotas".to_owned());
-        Ok(grants.iter().map(Permission::to_string).chain(variables).chain(quotas).collect())
+        Ok(grants.iter().map(Permission::to_string).chain(variables).chain(quotas).chain(servers).collect())
     }
 }
 
@@ -141,13 +144,11 @@ impl Config {
             }
             grants.push(grant);
         }
-        let usual = PRESETS.iter().flat_map(|preset| preset.key_variables).map(|&name| name.to_owned());
-        let named = self.providers.iter().flat_map(|provider| provider.key_variables.clone());
         let rules = Rules {
             grants,
             hide: settings.hide.iter().map(|path| anchor(path)).collect::<Result<_, _>>()?,
             pass_env: settings.pass_env,
-            key_variables: usual.chain(named).collect::<BTreeSet<_>>().into_iter().collect(),
+            key_variables: self.key_variables(),
             quotas: settings.quotas,
             reserved_ports: self.loopback_ports(),
         };

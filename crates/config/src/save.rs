@@ -4,15 +4,17 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use rutter_core::Permission;
 use rutter_core::text::one_line;
+use rutter_core::{Env, Permission};
 use rutter_models::ListedModel;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, RawString, Table, TableLike, Value};
 
 use crate::config::FILE;
 use crate::fields::Source;
 use crate::parse::MAX_TOKENS;
-use crate::{Choice, Config, ConfigError, Key, KeySource, Provider, Vault, files, sandbox};
+use crate::{
+    Choice, Config, ConfigError, Key, KeySource, McpServer, Provider, Transport, Vault, files, mcp, sandbox,
+};
 
 /// What set-up has gathered, and has not saved yet.
 #[derive(Clone, Debug)]
@@ -96,6 +98,57 @@ pub fn remember(state_root: &Path, grants: &[Permission]) -> Result<(), ConfigEr
         revision.old.sandbox.grants.push(grant.clone());
     }
     if revision.old.sandbox.grants.len() > known { revision.save(&revision.text()?) } else { Ok(()) }
+}
+
+/// Adds an MCP server, with the usual limits. This blocks.
+pub fn add_server(state_root: &Path, server: &McpServer) -> Result<(), ConfigError> {
+    let name = &server.name;
+    mcp::check_name(name).map_err(|problem| unsaved(state_root, problem))?;
+    let mut revision = Revision::begin(state_root)?;
+    if revision.old.mcp.iter().any(|known| known.name == *name) {
+        return Err(unsaved(
+            state_root,
+            format!("it has a server {name}; run `rutter mcp remove {name}` first"),
+        ));
+    }
+    let text = |text: &Option<String>| text.as_ref().map(Value::from);
+    let pairs = |pairs: &Env| (!pairs.0.is_empty()).then(|| Value::from_iter(&pairs.0));
+    let keys = match &server.transport {
+        Transport::Stdio { command, args, env } => vec![
+            ("command", Some(command.into())),
+            ("args", (!args.is_empty()).then(|| Value::from_iter(args))),
+            ("env", pairs(env)),
+        ],
+        Transport::Http(remote) => vec![
+            ("url", Some((&remote.url).into())),
+            ("headers", pairs(&remote.headers)),
+            ("bearer_token_env", text(&remote.bearer_token_env)),
+            ("client_id", text(&remote.client_id)),
+            ("client_secret_env", text(&remote.client_secret_env)),
+        ],
+    };
+    for (key, value) in keys.into_iter().chain([("trust", server.trust.then(|| true.into()))]) {
+        if let Some(value) = value {
+            set(&mut revision.document, &["mcp", name], key, value);
+        }
+    }
+    revision.save(&revision.text()?)
+}
+
+/// Takes out an MCP server and the grants for its tools, which another of that name must not inherit.
+pub fn remove_server(state_root: &Path, name: &str) -> Result<Option<McpServer>, ConfigError> {
+    let mut revision = Revision::begin(state_root)?;
+    let Some(server) = revision.old.mcp.iter().find(|known| known.name == name) else { return Ok(None) };
+    if let Some(servers) = table(&mut revision.document, &["mcp"]) {
+        servers.remove(name);
+    }
+    let sandbox = revision.document.get_mut("sandbox").and_then(Item::as_table_like_mut);
+    if let Some(tools) = sandbox.and_then(|sandbox| sandbox.get_mut("allow_tools")?.as_array_mut()) {
+        let prefix = format!("mcp__{name}__");
+        tools.retain(|tool| !tool.as_str().is_some_and(|tool| tool.trim().starts_with(&prefix)));
+    }
+    revision.save(&revision.text()?)?;
+    Ok(Some(server.clone()))
 }
 
 /// The file as it is now, locked against other writers until it is saved.

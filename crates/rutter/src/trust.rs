@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use rutter_config::{Config, PROJECT_CONFIG, ProjectFile};
+use rutter_config::{Config, PROJECT_CONFIG, PROJECT_MCP, ProjectFile};
 use rutter_core::text::printable;
 
 use crate::failure::Failure;
@@ -23,18 +23,33 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, here: &Surroundings) -> Result<(), Failure> {
-    let say = |text: &str| output::line(printable(text));
     let (root, workspace) = (here.root.path(), here.caller(args.directory.as_deref())?.directory);
-    let path = workspace.join(PROJECT_CONFIG);
-    let path = path.display();
     if args.revoke {
-        let state =
-            if ProjectFile::revoke(root, &workspace, PROJECT_CONFIG)? { "is no longer" } else { "was not" };
-        return say(&format!("{path} {state} trusted."));
+        for name in [PROJECT_CONFIG, PROJECT_MCP] {
+            let state = if ProjectFile::revoke(root, &workspace, name)? { "is no longer" } else { "was not" };
+            say(&format!("{} {state} trusted.", workspace.join(name).display()))?;
+        }
+        return Ok(());
     }
 
-    let file = Config::load(root)?.project_config(&workspace)?;
-    let file = file.ok_or_else(|| Failure::usage(format!("there is no project configuration at {path}")))?;
+    let files =
+        [Config::load(root)?.project_config(&workspace)?, ProjectFile::read(&workspace, PROJECT_MCP)?];
+    if files.iter().all(Option::is_none) {
+        let path = workspace.join(PROJECT_CONFIG);
+        return Err(Failure::usage(format!(
+            "there is no project configuration at {}, and no {PROJECT_MCP}",
+            path.display()
+        )));
+    }
+    files.iter().flatten().try_for_each(|file| review(file, args.yes, here))
+}
+
+fn say(text: &str) -> Result<(), Failure> {
+    output::line(printable(text))
+}
+
+fn review(file: &ProjectFile, yes: bool, here: &Surroundings) -> Result<(), Failure> {
+    let (root, path) = (here.root.path(), file.path.display());
     let mut warnings = Vec::new();
     let allowances = file.allowances(&mut warnings)?;
     say(&format!("{path}:\n\n{}\n", file.text.trim_end()))?;
@@ -46,7 +61,7 @@ pub async fn run(args: Args, here: &Surroundings) -> Result<(), Failure> {
     }
     say(&format!("It lets the agent do this without asking:\n  {}\n", allowances.join("\n  ")))?;
 
-    if !args.yes && !file.is_trusted(root) && !confirmed()? {
+    if !yes && !file.is_trusted(root) && !confirmed()? {
         return Err(Failure::failed("the file is not trusted"));
     }
     here.root

@@ -19,6 +19,7 @@ pub(super) fn grant_parser(key: &str) -> Option<fn(&str) -> Parsed<Permission>> 
         "allow_read" => |text| path(text).map(Permission::Read),
         "allow_write" => |text| path(text).map(Permission::Write),
         "allow_commands" => |text| command(text).map(Permission::Command),
+        "allow_tools" => |text| tool(text).map(Permission::Tool),
         _ => return None,
     })
 }
@@ -31,9 +32,18 @@ pub(crate) fn entry_for(grant: &Permission) -> Option<(&'static str, String)> {
         Permission::Read(path) => ("allow_read", path.to_str()?.into()),
         Permission::Write(path) => ("allow_write", path.to_str()?.into()),
         Permission::Command(words) => ("allow_commands", words.join(" ")),
-        Permission::Script(_) | Permission::Tool(_) => return None,
+        Permission::Tool(name) => ("allow_tools", name.clone()),
+        Permission::Script(_) => return None,
     };
     (grant_parser(key)?(entry.trim()).as_ref() == Ok(grant)).then_some((key, entry))
+}
+
+fn tool(name: &str) -> Parsed<String> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if !plain || !name.starts_with("mcp__") {
+        return Err("expected the whole name of a tool, such as mcp__github__get_issue");
+    }
+    Ok(name.into())
 }
 
 fn host(text: &str) -> Parsed<String> {

@@ -1,0 +1,6 @@
+# docs/mcp.md gives the reasons. A scenario that passes must leave this list.
+client:
+  - auth/basic-cimd
+  - auth/client-credentials-basic
+  - auth/client-credentials-jwt
+  - auth/cross-app-access-complete-flow
