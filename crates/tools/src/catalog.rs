@@ -1,10 +1,16 @@
 //! Deferred tools: bound and discoverable, but sent to the model only once it has found them.
 
+mod inventory;
+mod ranking;
+mod search;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use crate::Tool;
+
+pub use search::search_tool;
 
 /// One source of deferred tools: the rarely used built-ins, or an MCP server.
 #[async_trait]
@@ -64,3 +70,6 @@ impl Catalog {
         self.get(name)
     }
 }
+
+#[cfg(test)]
+mod tests;

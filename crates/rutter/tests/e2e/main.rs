@@ -4,10 +4,15 @@
 
 mod approvals;
 mod archive;
+mod code_mode;
+mod compaction;
 mod config;
+mod deferred;
 mod failures;
 mod host;
+mod instructions;
 mod jobs;
+mod mcp;
 mod parallel;
 mod protocol;
 mod providers;
