@@ -5,6 +5,7 @@ mod commands;
 mod following;
 mod keys;
 mod menus;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -13,7 +14,7 @@ mod view;
 use std::collections::VecDeque;
 use std::future::pending;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
@@ -34,6 +35,9 @@ use crate::{Error, Exit, Launch};
 use following::Followed;
 use menus::Menu;
 
+/// How often to look for a Host while there is none.
+const HOST_RETRY: Duration = Duration::from_secs(1);
+
 /// What the terminal must be given up for.
 pub enum Errand {
     Leave(Box<Result<Exit, Error>>),
@@ -48,7 +52,7 @@ pub struct App {
     pub errand: Option<Errand>,
     /// Control sequences that draw nothing: the bell, the clipboard.
     pub signals: String,
-    /// Its options are those of the next turn.
+    /// Its mode and model are those for a new session. An open one keeps its own.
     launch: Launch,
     link: Link,
     work: FuturesUnordered<LocalBoxFuture<'static, Sequel>>,
@@ -61,6 +65,9 @@ pub struct App {
     transcript: Transcript,
     composer: Composer,
     listing_files: bool,
+    listing_commands: bool,
+    /// When a message that has not been sent was last typed at.
+    typed_at: Option<Instant>,
     /// Messages that the Host has not accepted yet. The first is on its way.
     outbox: VecDeque<Message>,
     /// What was asked for while a message was on its way.
@@ -80,7 +87,8 @@ pub struct App {
 
 impl App {
     pub fn new(mut launch: Launch, size: Size) -> Self {
-        (launch.options.ask, launch.options.keep_jobs) = (Some(true), Some(true));
+        launch.options.ask = Some(true);
+        launch.options.keep_jobs = Some(true);
         let (session, prompt) = (launch.session.take(), launch.prompt.take());
         let mut app = Self {
             errand: None,
@@ -92,8 +100,10 @@ impl App {
             settings: None,
             mode_before_plan: Mode::Workspace,
             transcript: Transcript::default(),
-            composer: Composer::new(launch.root.path().join("history.jsonl"), commands::specs()),
+            composer: Composer::new(launch.root.path().join("history.jsonl"), commands::specs(Vec::new())),
             listing_files: false,
+            listing_commands: false,
+            typed_at: None,
             outbox: VecDeque::new(),
             after_sending: None,
             asking: None,
@@ -108,11 +118,16 @@ impl App {
         };
         app.resize(size);
         app.greet();
-        session.into_iter().for_each(|session| app.follow(session, Start::Open));
+        if let Some(session) = session {
+            app.follow(session, Start::Open);
+        }
         app.ask(app.preview(app.launch.options.clone()), |app, settings| match settings {
             Ok(settings) => {
                 app.settings.get_or_insert(settings);
-                prompt.into_iter().for_each(|prompt| app.send(prompt, false));
+                app.configure(app.launch.options.clone());
+                if let Some(prompt) = prompt {
+                    app.send(prompt, false);
+                }
             }
             Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_MODEL => app.set_up(prompt),
             Err(ClientError::Refused(refusal)) if refusal.code != Code::NOT_FOUND => {
@@ -126,6 +141,7 @@ impl App {
 
     /// Waits for one thing to happen, and takes it in. Dropping the future loses nothing.
     pub async fn advance(&mut self) {
+        let awaits_host = self.session.as_ref().is_some_and(Followed::awaits_host);
         let feed = self.session.as_mut().and_then(|session| session.feed.as_mut());
         tokio::select! {
             Some(sequel) = self.work.next() => sequel(self),
@@ -136,6 +152,7 @@ impl App {
                     self.transcript.add(Entry::Shell(std::mem::take(&mut shell.run)));
                 }
             }
+            () = tokio::time::sleep(HOST_RETRY), if awaits_host => self.rejoin(),
             else => pending().await,
         }
     }
@@ -201,7 +218,8 @@ impl App {
     }
 
     fn set_up(&mut self, prompt: Option<String>) {
-        let launch = Launch { session: self.session_id(), prompt, ..self.launch.clone() };
+        let launch =
+            Launch { session: self.session_id(), prompt, options: self.options(), ..self.launch.clone() };
         self.errand = Some(Errand::Leave(Box::new(Ok(Exit::Setup(launch)))));
     }
 }

@@ -1,8 +1,6 @@
 //! Waits for keys, news and signals, and draws when something has changed.
 
-use std::future::poll_fn;
 use std::io::{self, IsTerminal};
-use std::task::Poll;
 use std::time::Duration;
 
 use crossterm::event::{Event, EventStream};
@@ -14,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::app::{App, Errand};
 use crate::screen::Frame;
 use crate::terminal::{self, Terminal};
-use crate::{Error, Exit, Launch, shell};
+use crate::{Error, Exit, Launch, burst, shell};
 
 /// The least time between two frames. A key does not wait for it.
 const FRAME: Duration = Duration::from_millis(25);
@@ -64,10 +62,10 @@ async fn interact(app: &mut App, terminal: &mut Terminal) -> io::Result<Errand> 
         tokio::select! {
             biased;
             event = events.next() => {
-                let mut next = Some(event.ok_or(io::ErrorKind::UnexpectedEof)??);
-                while let Some(event) = next {
-                    next = poll_fn(|context| Poll::Ready(ready(events.poll_next_unpin(context)))).await;
-                    app.input(event, matches!(next, Some(Event::Key(_))));
+                let first = event.ok_or(io::ErrorKind::UnexpectedEof)??;
+                let mut inputs = burst::gather(first)?.into_iter().peekable();
+                while let Some(input) = inputs.next() {
+                    app.input(input, inputs.peek().is_some_and(Event::is_key));
                 }
                 due = Some(Instant::now());
             }
@@ -76,13 +74,6 @@ async fn interact(app: &mut App, terminal: &mut Terminal) -> io::Result<Errand> 
             () = sleep_until(due.unwrap_or(drawn)), if due.is_some() => {}
             () = app.advance() => due = Some(drawn + FRAME),
         }
-    }
-}
-
-fn ready(polled: Poll<Option<io::Result<Event>>>) -> Option<Event> {
-    match polled {
-        Poll::Ready(event) => event?.ok(),
-        Poll::Pending => None,
     }
 }
 

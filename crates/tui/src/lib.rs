@@ -1,6 +1,8 @@
 //! The terminal UI: a client of the protocol, and of nothing else.
 
 mod app;
+mod burst;
+mod call;
 pub mod composer;
 mod event_loop;
 mod feed;
@@ -14,6 +16,7 @@ mod shell;
 mod status;
 mod terminal;
 mod transcript;
+mod turn;
 
 pub use event_loop::run;
 use rutter_core::{SessionId, TurnOptions};

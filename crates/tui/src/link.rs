@@ -26,7 +26,25 @@ impl Link {
 
     /// Requests are answered in the order made. Each is harmless to repeat, so one outlives its Host.
     pub async fn call<M: Method>(&self, request: &M) -> Result<M::Reply, ClientError> {
+        self.call_on(&mut *self.client.lock().await, request).await
+    }
+
+    /// Makes `request` if `check` is not refused, and lets no other request come between them.
+    pub async fn call_after<M: Method>(
+        &self,
+        check: &impl Method,
+        request: &M,
+    ) -> Result<M::Reply, ClientError> {
         let mut slot = self.client.lock().await;
+        self.call_on(&mut slot, check).await?;
+        self.call_on(&mut slot, request).await
+    }
+
+    async fn call_on<M: Method>(
+        &self,
+        slot: &mut Option<Client>,
+        request: &M,
+    ) -> Result<M::Reply, ClientError> {
         for _ in 0..=MAX_HOST_RESTARTS {
             let client = match &mut *slot {
                 Some(client) => client,

@@ -1,16 +1,11 @@
 //! What a person is asked, and the keys that answer it.
 
-use std::time::{Duration, Instant};
-
 use ratatui::text::{Line, Span};
 use rutter_core::{Decision, Grant, ParkedCall, Prompt, listed};
 use rutter_protocol::view;
 
 use crate::Lines;
 use crate::render::{self, theme};
-
-/// A key that comes sooner than this after the prompt was meant for the composer.
-const GUARD: Duration = Duration::from_millis(700);
 
 #[derive(Clone, PartialEq)]
 pub enum Subject {
@@ -33,6 +28,8 @@ pub enum Focus {
     /// To a message that the person was writing.
     Draft,
     Keys,
+    /// This key chose a grant that lasts. It may as well begin a word, so Enter must follow.
+    Confirm(char),
     /// To an answer or a reason.
     Words,
 }
@@ -40,32 +37,18 @@ pub enum Focus {
 pub struct Asking {
     pub subject: Subject,
     pub focus: Focus,
-    since: Instant,
 }
 
 impl Asking {
-    pub fn new(subject: Subject, focus: Focus) -> Self {
-        Self { subject, focus, since: Instant::now() }
-    }
-
-    pub fn guard_again(&mut self) {
-        self.since = Instant::now();
-    }
-
-    pub fn is_guarded(&self) -> bool {
-        self.since.elapsed() < GUARD
-    }
-
-    #[cfg(test)]
-    pub fn end_guard(&mut self) {
-        self.since -= GUARD;
+    pub fn choice(&self, typed: char) -> Option<Choice> {
+        self.choices().into_iter().find(|(key, ..)| *key == typed).map(|(.., choice)| choice)
     }
 
     pub fn is_question(&self) -> bool {
         matches!(self.subject, Subject::Prompt(Prompt::Question { .. }))
     }
 
-    pub fn choices(&self) -> Vec<(char, &str, Choice)> {
+    fn choices(&self) -> Vec<(char, &str, Choice)> {
         match &self.subject {
             Subject::Prompt(Prompt::Approval { .. }) => vec![
                 ('y', "once", Choice::Grant(Grant::Once)),
@@ -124,9 +107,10 @@ impl Asking {
     }
 
     fn keys(&self, width: u16) -> Lines {
-        let key_style = if self.focus == Focus::Keys { theme::ACCENT } else { theme::DIM };
         let mut rows = vec![Line::default()];
         for (key, words, _) in self.choices() {
+            let lit = self.focus == Focus::Keys || self.focus == Focus::Confirm(key);
+            let key_style = if lit { theme::ACCENT } else { theme::DIM };
             let spans = [Span::styled(format!("[{key}] "), key_style), Span::raw(words)];
             let needed = spans.iter().map(Span::width).sum::<usize>() + 2;
             match rows.last_mut().filter(|row| row.width() > 0 && row.width() + needed <= width.into()) {
@@ -136,6 +120,13 @@ impl Asking {
         }
         if self.focus == Focus::Draft {
             rows.push(Line::styled("Send your message, or press tab to answer this first.", theme::DIM));
+        }
+        if let Focus::Confirm(key) = self.focus {
+            let span = if key == 's' { "for this session" } else { "always" };
+            rows.push(Line::styled(
+                format!("Press enter to allow it {span}, or esc to go back."),
+                theme::BOLD,
+            ));
         }
         let wrapped = |row: Line| match row.width() {
             0 => vec![Line::default()],

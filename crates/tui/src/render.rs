@@ -23,6 +23,11 @@ pub use wrap::{clip, wrap};
 
 type Lines = Vec<ratatui::text::Line<'static>>;
 
+/// Output without its escape sequences. Not for a command or a change, of which they could then hide a part.
+pub fn unescaped(text: &str) -> String {
+    text.split_inclusive('\n').flat_map(anstream::adapter::strip_str).collect()
+}
+
 /// Such as `1 line` or `3 lines`.
 fn counted(number: usize, noun: &str) -> String {
     let ending = if noun.ends_with("ch") { "es" } else { "s" };

@@ -97,7 +97,9 @@ impl Screen {
         up(&mut out, rows.len().saturating_sub(row + 1));
         let show = if frame.caret.is_some() { "\x1b[?25h" } else { "" };
         write!(out, "\x1b[?7h\x1b[{}G{show}\x1b[?2026l", column + 1).ok();
-        (self.shown, self.caret, self.size) = (rows, frame.caret, size);
+        self.shown = rows;
+        self.caret = frame.caret;
+        self.size = size;
         out
     }
 

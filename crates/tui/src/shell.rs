@@ -43,7 +43,7 @@ impl Run {
         let lines: Vec<_> = output.lines().filter_map(|line| line.rsplit('\r').next()).collect();
         let start = if self.cut { "[earlier output was dropped]\n" } else { "" };
         let end = self.trouble.as_ref().map(|trouble| format!("\n[{trouble}]")).unwrap_or_default();
-        text::printable(format!("{start}{}{end}", lines.join("\n")).trim_matches('\n'))
+        text::printable(format!("{start}{}{end}", render::unescaped(&lines.join("\n"))).trim_matches('\n'))
     }
 
     pub fn lines(&self, rows: usize, width: u16) -> Lines {

@@ -9,8 +9,6 @@ use crate::render::{self, theme};
 pub struct Status<'a> {
     pub model: &'a str,
     pub mode: Mode,
-    /// The mode of the next turn, if it differs from the running one's.
-    pub next_mode: Option<Mode>,
     pub context_window: u64,
     pub spending: Spending,
 }
@@ -22,8 +20,7 @@ impl Status<'_> {
         let (context, cached) =
             (percent(context_tokens, self.context_window), percent(usage.cached_tokens, usage.input_tokens));
         let dim = |text: String| Span::styled(text, theme::DIM);
-        let mode = self.next_mode.map_or(self.mode.to_string(), |next| format!("{} → {next}", self.mode));
-        let mode_style = match self.next_mode.unwrap_or(self.mode) {
+        let mode_style = match self.mode {
             Mode::ReadOnly => theme::ACCENT,
             Mode::Workspace => theme::DIM,
             Mode::Full => theme::BAD.bold(),
@@ -38,7 +35,7 @@ impl Status<'_> {
         let parts = [
             (0..2, true, dim(self.model.into())),
             (2..6, true, dim(name.into())),
-            (0..7, true, Span::styled(mode, mode_style)),
+            (0..7, true, Span::styled(self.mode.as_str(), mode_style)),
             (0..4, used, Span::styled(format!("{context}% context"), context_style)),
             (4..7, used, Span::styled(format!("{context}%"), context_style)),
             (0..1, used, dim(tokens)),

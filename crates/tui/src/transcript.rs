@@ -3,38 +3,29 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use ratatui::text::Line;
-use rutter_core::{
-    Block, CallId, Delta, Event, Fact, Interruption, Message, Outcome, Output, Seq, Stop, listed, spoken,
-    text,
-};
+use rutter_core::{Block, Delta, Event, Fact, Interruption, Message, Outcome, Seq, Stop, listed, spoken};
 use rutter_protocol::view;
 
-use crate::render::{self, CallState, Level};
+use crate::call::{self, Call};
+use crate::render::{self, Level};
 use crate::reply::Reply;
 use crate::{Lines, shell};
 
 /// How far back the pager reaches.
 const MAX_ENTRIES: usize = 500;
-const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 const LIVE_CALLS: usize = 6;
+/// Wider rows would take many more if the terminal narrowed.
+const LIVE_CALL_COLUMNS: u16 = 100;
 
 pub enum Entry {
     User(Message),
     Reasoning(String),
     Reply(String),
-    Call(Call, Output),
+    Call(Call),
     Shell(shell::Run),
     Notice(Level, String),
     /// The answer to a command.
     Lines(Lines),
-}
-
-pub struct Call {
-    id: CallId,
-    name: String,
-    arguments: String,
-    /// The end of what it has printed, once it runs.
-    output: Option<String>,
 }
 
 #[derive(Default)]
@@ -43,6 +34,8 @@ pub struct Transcript {
     /// Messages that the model has not been sent.
     pub waiting: BTreeMap<Seq, Message>,
     pub reply: Option<Reply>,
+    /// The model is writing a summary of the conversation.
+    pub summarising: bool,
     entries: VecDeque<Entry>,
     finished: Lines,
     calls: Vec<Call>,
@@ -50,7 +43,7 @@ pub struct Transcript {
     /// The last turn did not complete, so whatever waits goes ahead of the next message.
     held: bool,
     /// The last entry was a call on one line, which another call may follow without a gap.
-    compact: bool,
+    tight: bool,
 }
 
 impl Entry {
@@ -58,26 +51,17 @@ impl Entry {
         match self {
             Self::User(message) => {
                 let words = if expanded { &message.text } else { shell::split(&message.text).0 };
-                render::user_message(words, message.images.len(), width)
+                render::user_message(words, message.images.len(), expanded, width)
             }
             Self::Reasoning(text) => render::reasoning(text, expanded, width),
             Self::Reply(text) => render::markdown(text, width),
-            Self::Call(call, output) => {
-                render::call(&call.name, &call.arguments, CallState::Done(output), expanded, width)
-            }
+            Self::Call(call) => call.lines(expanded, width),
             Self::Shell(run) => run.lines(if expanded { usize::MAX } else { shell::SHOWN_LINES }, width),
             Self::Notice(level, text) => render::notice(*level, text, width),
             Self::Lines(lines) => {
                 lines.iter().flat_map(|line| render::wrap(line.clone(), width, "    ".into())).collect()
             }
         }
-    }
-}
-
-impl Call {
-    fn lines(&self, expanded: bool, width: u16) -> Lines {
-        let state = self.output.as_deref().map_or(CallState::Waiting, |output| CallState::Running { output });
-        render::call(&self.name, &self.arguments, state, expanded, width)
     }
 }
 
@@ -88,8 +72,8 @@ impl Transcript {
             return;
         }
         let is_call = matches!(entry, Entry::Call(..));
-        self.finished.extend((!(self.compact && is_call)).then(Line::default));
-        self.compact = is_call && lines.len() == 1;
+        self.finished.extend((!(self.tight && is_call)).then(Line::default));
+        self.tight = is_call && lines.len() == 1;
         self.finished.extend(lines);
         self.remember(entry);
     }
@@ -98,8 +82,7 @@ impl Transcript {
         self.add(Entry::Notice(level, text.to_string()));
     }
 
-    /// `live`: the deltas that follow the event will come too.
-    pub fn event(&mut self, event: &Event, live: bool) {
+    pub fn event(&mut self, event: &Event) {
         match &event.fact {
             Fact::UserMessage(message) => {
                 if std::mem::take(&mut self.held) {
@@ -116,28 +99,57 @@ impl Transcript {
                 self.send_waiting();
             }
             Fact::ModelRequest => {
-                self.drop_reply();
+                self.break_off();
                 self.send_waiting();
-                self.reply = Some(Reply::new(live));
+                self.reply = Some(Reply::default());
             }
+            Fact::SummaryRequest(_) => {
+                self.break_off();
+                self.send_if(|message| message.compact && !message.queued);
+                self.summarising = true;
+            }
+            Fact::SummaryResponse { .. } => self.summarising = false,
+            Fact::Compacted(_) => {
+                self.send_if(|message| message.compact && !message.queued);
+                self.notice(
+                    Level::Info,
+                    "Compacted the earlier steps for the model. The log keeps them all.",
+                );
+            }
+            Fact::SessionConfigured { mode, model } => {
+                let mode = mode.map(|mode| format!("The mode is {mode}."));
+                let model = model.as_ref().map(|model| format!("The model is {model} from the next turn."));
+                for news in mode.into_iter().chain(model) {
+                    self.notice(Level::Info, news);
+                }
+            }
+            Fact::QuestionAsked { question, .. } => self.notice(Level::Info, &question.question),
+            Fact::QuestionAnswered { text, .. } => self.notice(Level::Info, format!("Answered: {text}")),
             Fact::ModelResponse { blocks, stop, .. } => self.respond(blocks, *stop),
             Fact::ModelRetry { error, wait_ms } => {
-                self.drop_reply();
+                self.break_off();
                 self.notice(Level::Warning, format!("Trying again in {} s: {error}", wait_ms.div_ceil(1000)));
             }
-            Fact::FunctionCall { call, name, arguments, .. } => {
-                let (id, name, arguments) = (call.clone(), name.clone(), arguments.clone());
-                self.calls.push(Call { id, name, arguments, output: None });
+            Fact::FunctionCall { call, name, parent, arguments } => {
+                let call = Call::new(call, name, arguments);
+                match self.calls.iter_mut().find(|open| Some(&open.id) == parent.as_ref()) {
+                    Some(parent) => parent.nest(call),
+                    None => self.calls.push(call),
+                }
             }
             Fact::ToolDispatch { call, .. } => {
-                self.calls
-                    .iter_mut()
-                    .filter(|open| open.id == *call)
-                    .for_each(|open| open.output = Some(String::new()));
+                if let Some(open) = call::find(&mut self.calls, call) {
+                    open.start();
+                }
             }
             Fact::FunctionResponse { call, output, .. } => {
-                let open = self.calls.extract_if(.., |open| open.id == *call).next();
-                open.into_iter().for_each(|open| self.add(Entry::Call(open, output.clone())));
+                let outer = self.calls.extract_if(.., |open| open.id == *call).next();
+                if let Some(mut outer) = outer {
+                    outer.finish(output);
+                    self.add(Entry::Call(outer));
+                } else if let Some(nested) = call::find(&mut self.calls, call) {
+                    nested.finish_nested(output);
+                }
             }
             Fact::ApprovalRequested(approval) => {
                 _ = self.approvals.insert(event.seq, listed(&approval.permissions))
@@ -157,7 +169,7 @@ impl Transcript {
             Fact::SessionRenamed { title } => self.notice(Level::Info, format!("Renamed to “{title}”.")),
             Fact::RunInterrupted { cause } => self.interrupt(*cause),
             Fact::TurnEnded { outcome, reason } => {
-                self.drop_reply();
+                self.break_off();
                 self.held = *outcome != Outcome::Completed;
                 let reason = reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"));
                 match outcome {
@@ -175,19 +187,12 @@ impl Transcript {
             (Delta::Text { text }, Some(reply)) => reply.push(text),
             (Delta::Reasoning { text }, Some(reply)) => reply.reasoning.push_str(text),
             (Delta::Output { call, text }, _) => {
-                let open = self.calls.iter_mut().find(|open| open.id == *call);
-                if let Some(output) = open.and_then(|open| open.output.as_mut()) {
-                    output.push_str(text);
-                    output.drain(..output.len() - text::tail(output, LIVE_OUTPUT_BYTES).len());
+                if let Some(open) = call::find(&mut self.calls, call) {
+                    open.print(text);
                 }
             }
             _ => {}
         }
-    }
-
-    /// Some deltas may be lost from here on.
-    pub fn expect_gap(&mut self) {
-        self.reply.iter_mut().for_each(|reply| reply.from_start = false);
     }
 
     /// Forgets the session, and keeps what is yet to be printed.
@@ -211,7 +216,7 @@ impl Transcript {
 
     /// The end of the reply, or the calls that have no result yet.
     pub fn live(&self, rows: usize) -> Lines {
-        let (mut lines, mut joined) = (Lines::new(), self.compact);
+        let (mut lines, mut joined) = (Lines::new(), self.tight);
         if let Some(reply) = &self.reply {
             joined = reply.has_printed();
             if !joined {
@@ -219,11 +224,12 @@ impl Transcript {
                     reply.reasoning.trim_end().rsplit('\n').next().filter(|_| reply.text().is_empty());
                 lines = render::reasoning(latest.unwrap_or(&reply.reasoning), false, self.width);
             }
-            let text = reply.live(self.width, rows);
+            let text = reply.live(self.width);
             lines.extend((!lines.is_empty() && !text.is_empty()).then(Line::default));
             lines.extend(text);
         }
-        lines.extend(self.calls.iter().take(LIVE_CALLS).flat_map(|call| call.lines(false, self.width)));
+        let narrow = self.width.min(LIVE_CALL_COLUMNS);
+        lines.extend(self.calls.iter().take(LIVE_CALLS).flat_map(|call| call.lines(false, narrow)));
         if self.calls.len() > LIVE_CALLS {
             lines.extend(render::notice(
                 Level::Info,
@@ -264,8 +270,14 @@ impl Transcript {
     }
 
     fn send_waiting(&mut self) {
-        let sent: Vec<_> = self.waiting.extract_if(.., |_, message| !message.queued).collect();
-        sent.into_iter().for_each(|(_, message)| self.add(Entry::User(message)));
+        self.send_if(|message| !message.queued);
+    }
+
+    fn send_if(&mut self, is_due: fn(&Message) -> bool) {
+        let sent: Vec<_> = self.waiting.extract_if(.., |_, message| is_due(message)).collect();
+        for (_, message) in sent {
+            self.add(Entry::User(message));
+        }
     }
 
     fn respond(&mut self, blocks: &[Block], stop: Stop) {
@@ -285,7 +297,7 @@ impl Transcript {
         match self.reply.take().filter(Reply::has_printed) {
             Some(reply) => {
                 self.finished.extend(reply.finish(&text, self.width));
-                self.compact = false;
+                self.tight = false;
                 self.remember(Entry::Reply(text));
             }
             None => {
@@ -295,17 +307,21 @@ impl Transcript {
         }
     }
 
-    /// A reply that will never be logged. If its start is in the scrollback, the rest follows it.
-    fn drop_reply(&mut self) {
-        if let Some(reply) = self.reply.take().filter(Reply::has_printed) {
-            let text = reply.text().to_owned();
-            self.finished.extend(reply.finish(&text, self.width));
-            self.compact = false;
+    /// Keeps what there is of a reply that will never be logged, and marks where it ends.
+    pub fn break_off(&mut self) {
+        self.summarising = false;
+        match &self.reply {
+            Some(reply) if !reply.text().trim().is_empty() => {
+                self.finish_reply(reply.reasoning.clone(), reply.text().to_owned());
+                self.finished
+                    .push(render::clip(Line::styled("╌╌ cut off here", render::theme::DIM), self.width));
+            }
+            _ => self.reply = None,
         }
     }
 
     fn interrupt(&mut self, cause: Interruption) {
-        self.drop_reply();
+        self.break_off();
         if cause == Interruption::Budget {
             self.notice(Level::Warning, "The turn spent its unattended token budget.");
         }

@@ -1,5 +1,7 @@
 //! Answering approvals, questions and parked calls.
 
+use std::time::Duration;
+
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use rutter_core::{Grant, Prompt};
 use rutter_protocol::{Answer, Approve, ClientError, Resolve, new_input_id};
@@ -7,13 +9,16 @@ use rutter_protocol::{Answer, Approve, ClientError, Resolve, new_input_id};
 use super::App;
 use crate::prompt::{Asking, Choice, Focus, Subject};
 
+/// A key that comes this soon after typing is more of the same.
+const TYPING: Duration = Duration::from_millis(700);
+
 impl App {
     pub(super) fn show_prompt(&mut self, subject: Option<Subject>) {
         if self.asking.as_ref().map(|asking| &asking.subject) == subject.as_ref() {
             return;
         }
         self.signals.extend(subject.as_ref().map(|_| '\x07'));
-        self.asking = subject.map(|subject| Asking::new(subject, Focus::Keys));
+        self.asking = subject.map(|subject| Asking { subject, focus: Focus::Keys });
         let draft = std::mem::take(&mut self.set_aside);
         if !draft.is_empty() {
             self.give_back(&draft);
@@ -23,23 +28,39 @@ impl App {
 
     /// While there is a draft, every key belongs to it.
     pub(super) fn refocus(&mut self) {
-        let Some(asking) = self.asking.as_mut().filter(|asking| asking.focus != Focus::Words) else { return };
-        if asking.focus == Focus::Draft {
-            asking.guard_again();
+        if let Some(Asking { focus: focus @ (Focus::Keys | Focus::Draft), .. }) = &mut self.asking {
+            *focus = if self.composer.is_empty() { Focus::Keys } else { Focus::Draft };
         }
-        asking.focus = if self.composer.is_empty() { Focus::Keys } else { Focus::Draft };
     }
 
     /// Whether the prompt took the key.
     pub(super) fn prompt_key(&mut self, key: KeyEvent, in_burst: bool) -> bool {
         let Some(asking) = &mut self.asking else { return false };
+        let typing = self.typed_at.is_some_and(|at| at.elapsed() < TYPING);
         match (asking.focus, key.code, key.modifiers - KeyModifiers::SHIFT) {
             (Focus::Draft, KeyCode::Tab, KeyModifiers::NONE) if !in_burst => {
                 asking.focus = Focus::Keys;
+                self.typed_at = None;
                 self.set_aside += &self.composer.text();
                 self.composer.set_text("");
             }
+            (Focus::Confirm(_), KeyCode::Esc | KeyCode::Backspace, _) => asking.focus = Focus::Keys,
+            (Focus::Confirm(chosen), KeyCode::Enter, _) if key.modifiers.is_empty() && !in_burst => {
+                if let Some(choice) = asking.choice(chosen) {
+                    self.answer(choice);
+                }
+            }
+            (Focus::Confirm(letter), KeyCode::Char(_), KeyModifiers::NONE) => {
+                asking.focus = Focus::Draft;
+                self.composer.paste(&letter.to_string());
+                return false;
+            }
+            (Focus::Confirm(_), ..) => {
+                asking.focus = Focus::Keys;
+                return false;
+            }
             (Focus::Words, KeyCode::Esc, _) => {
+                self.typed_at = None;
                 asking.focus = Focus::Keys;
                 self.composer.clear();
             }
@@ -50,9 +71,11 @@ impl App {
                     self.answer(Choice::Words(words));
                 }
             }
-            (Focus::Keys, KeyCode::Char(typed), KeyModifiers::NONE) if !asking.is_guarded() => {
-                let choice = asking.choices().into_iter().find(|(key, ..)| *key == typed && !in_burst);
-                match choice.map(|(.., choice)| choice) {
+            (Focus::Keys, KeyCode::Char(typed), KeyModifiers::NONE) if !typing => {
+                match asking.choice(typed).filter(|_| !in_burst) {
+                    Some(Choice::Grant(Grant::Session | Grant::Always)) => {
+                        asking.focus = Focus::Confirm(typed)
+                    }
                     Some(Choice::Explain) => asking.focus = Focus::Words,
                     Some(choice) => self.answer(choice),
                     None => {
@@ -78,12 +101,15 @@ impl App {
             },
         );
         followed.answered = Some(subject.clone());
-        followed.wants_resume = matches!(subject, Subject::Parked(_));
+        followed.turn.set_resume(matches!(subject, Subject::Parked(_)));
+        self.typed_at = None;
         let (asked, typed) = (subject.clone(), words.clone());
         let then = move |app: &mut App, result: Result<(), ClientError>| {
             let Err(error) = result else { return };
             app.complain(error);
-            app.session.iter_mut().for_each(|session| session.answered = None);
+            if let Some(session) = &mut app.session {
+                session.answered = None;
+            }
             app.give_back(&typed.unwrap_or_default());
             if app.asking.is_none() && app.has_turn() {
                 app.show_prompt(Some(asked));

@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ratatui::text::{Line, Span};
-use rutter_core::{Mode, SessionId, Status, TurnOptions};
+use rutter_core::{Message, SessionId, Status, TurnOptions};
 use rutter_protocol::view::count;
-use rutter_protocol::{GetContext, GetHead, Rename, new_input_id};
+use rutter_protocol::{GetContext, GetHead, ListCommands, Rename, SlashCommand, new_input_id};
 
 use super::App;
 use crate::composer::CommandSpec;
@@ -27,6 +27,7 @@ const COMMANDS: &[Command] = &[
     ("setup", "", "Add a provider or a key", |app, _| app.set_up(None)),
     ("jobs", "", "List and stop background commands", |app, _| app.choose_job()),
     ("context", "", "Show where the context's tokens go", |app, _| app.context()),
+    ("compact", "[focus]", "Summarise earlier steps to free the context", App::compact),
     ("copy", "", "Copy the last reply", |app, _| app.copy()),
     ("exit", "", "Leave; a running turn goes on", |app, _| app.leave()),
 ];
@@ -46,19 +47,57 @@ const KEYS: &[(&str, &str)] = &[
 
 const BAR_CELLS: u64 = 40;
 
-pub(super) fn specs() -> Vec<CommandSpec> {
-    let spec = |&(name, arguments, summary, _): &Command| CommandSpec {
+/// Rutter's own commands, and then the skills and MCP prompts that have other names.
+pub(super) fn specs(offered: Vec<SlashCommand>) -> Vec<CommandSpec> {
+    let own = COMMANDS.iter().map(|&(name, arguments, summary, _)| CommandSpec {
         name: name.into(),
         arguments: arguments.into(),
         summary: summary.into(),
-    };
-    COMMANDS.iter().map(spec).collect()
+    });
+    let others = offered.into_iter().filter(|command| COMMANDS.iter().all(|(own, ..)| *own != command.name));
+    own.chain(others.map(|SlashCommand { name, arguments, summary }| CommandSpec {
+        name,
+        arguments,
+        summary,
+    }))
+    .collect()
+}
+
+/// The name in a message that starts like a command, and not with a path.
+pub(super) fn named_in(words: &str) -> Option<&str> {
+    let word = words.split(char::is_whitespace).next()?;
+    let name = word.strip_prefix('/')?;
+    let plain = name.chars().all(|c| c.is_alphanumeric() || "-_:.".contains(c));
+    (plain && !std::path::Path::new(word).exists()).then_some(name)
 }
 
 impl App {
     pub(super) fn command(&mut self, name: &str, arguments: &str) {
-        if let Some((.., run)) = COMMANDS.iter().find(|(known, ..)| *known == name) {
-            run(self, arguments);
+        match COMMANDS.iter().find(|(known, ..)| *known == name) {
+            Some((.., run)) => run(self, arguments),
+            None => self.send(format!("/{name} {arguments}").trim_end().into(), false),
+        }
+    }
+
+    /// On a connection of its own, since an MCP server may be slow. A failure leaves the list as it was.
+    pub(super) fn list_commands(&mut self) {
+        if std::mem::replace(&mut self.listing_commands, true) {
+            return;
+        }
+        let request = ListCommands { workspace: self.workspace(), caller: self.launch.caller.clone() };
+        let link = self.link.aside();
+        self.spawn(async move { link.call(&request).await }, |app, offered| {
+            app.listing_commands = false;
+            if let Ok(offered) = offered {
+                app.composer.set_commands(specs(offered));
+            }
+        });
+    }
+
+    fn compact(&mut self, focus: &str) {
+        if self.open_session().is_some() {
+            let text = format!("/compact {focus}").trim_end().into();
+            self.post(Message { text, compact: true, ..Message::default() });
         }
     }
 
@@ -112,7 +151,7 @@ impl App {
         match id.parse() {
             Ok(session) => self
                 .request(GetHead { session: SessionId::clone(&session) }, |app, _| app.switch(Some(session))),
-            Err(_) if id.is_empty() && stopped => self.resume(self.launch.options.clone()),
+            Err(_) if id.is_empty() && stopped => self.resume(self.options()),
             Err(_) => self.choose_session(id),
         }
     }
@@ -124,66 +163,6 @@ impl App {
         if let Some(session) = self.open_session() {
             self.request(Rename { session, id: new_input_id(), title: title.into() }, |_, ()| {});
         }
-    }
-
-    pub(super) fn model(&mut self, name: &str) {
-        match name {
-            "" => self.choose_model(),
-            _ => self.change(TurnOptions { model: Some(name.into()), ..TurnOptions::default() }, true),
-        }
-    }
-
-    pub(super) fn mode(&mut self, word: &str) {
-        match word.to_lowercase().parse() {
-            Ok(mode) => self.change(TurnOptions { mode: Some(mode), ..TurnOptions::default() }, true),
-            Err(_) if word.is_empty() => self.choose_mode(),
-            Err(error) => self.complain(format!("There is no mode “{word}”; {error}")),
-        }
-    }
-
-    pub(super) fn next_mode(&self) -> Option<Mode> {
-        self.launch.options.mode.or(self.settings.as_ref().map(|settings| settings.mode))
-    }
-
-    pub(super) fn toggle_plan(&mut self) {
-        let mode = match self.next_mode().unwrap_or(Mode::Workspace) {
-            Mode::ReadOnly => self.mode_before_plan,
-            other => {
-                self.mode_before_plan = other;
-                Mode::ReadOnly
-            }
-        };
-        self.change(TurnOptions { mode: Some(mode), ..TurnOptions::default() }, false);
-    }
-
-    /// It holds at once, so that a message sent before the Host has checked it does not run without it.
-    fn change(&mut self, change: TurnOptions, on_record: bool) {
-        let (before, of_model) = (self.launch.options.clone(), change.model.is_some());
-        self.launch.options = change.or(before.clone());
-        self.ask(self.preview(self.launch.options.clone()), move |app, settings| {
-            let settings = match settings {
-                Ok(settings) => settings,
-                Err(error) => {
-                    app.launch.options = before;
-                    return app.complain(error);
-                }
-            };
-            let what = if of_model {
-                format!("The model is {}", settings.model)
-            } else {
-                format!("The mode is {}", settings.mode)
-            };
-            let midway = app.is_running() || app.status() == Status::Waiting;
-            let news = format!("{what}{}.", if midway { " from the next turn" } else { "" });
-            if on_record {
-                app.inform(news);
-            } else if midway {
-                app.hint = Some(news);
-            }
-            if !midway {
-                app.settings = Some(settings);
-            }
-        });
     }
 
     fn context(&mut self) {

@@ -1,9 +1,9 @@
 //! Keeps up with the open session, through the Host's death too.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rutter_core::{Event, Fact, Interruption, Sender, Seq, SessionId, Spending, Status, TurnOptions};
-use rutter_protocol::{ClientError, State};
+use rutter_protocol::{ClientError, GetContext, State};
 use serde_json::Value;
 
 use super::App;
@@ -11,6 +11,7 @@ use crate::feed::{Feed, News, Start};
 use crate::link::MAX_HOST_RESTARTS;
 use crate::prompt::Subject;
 use crate::render::Level;
+use crate::turn::Turn;
 
 /// After a turn this long, the person may be looking elsewhere.
 const WORTH_A_BELL: Duration = Duration::from_secs(10);
@@ -20,18 +21,24 @@ pub(super) struct Followed {
     /// `None`: no Host runs, as far as we know.
     pub feed: Option<Feed>,
     pub seen: Seq,
-    pub status: Status,
-    pub running_since: Option<Instant>,
-    pub cancelling: bool,
+    pub turn: Turn,
     pub spending: Spending,
+    /// The size of the context since a compaction, until a provider counts it again.
+    pub compacted_tokens: Option<u64>,
     pub tasks: Value,
     /// A prompt that was answered here, and that a state on its way may still list.
     pub answered: Option<Subject>,
-    /// The turn is to go on once nothing stands in its way.
-    pub wants_resume: bool,
+    /// The feed ended for want of a Host, and not for a reason that would come again.
+    disconnected: bool,
     /// The events up to here were not read.
     skipped: Seq,
     restarts: u32,
+}
+
+impl Followed {
+    pub fn awaits_host(&self) -> bool {
+        self.feed.is_none() && self.disconnected
+    }
 }
 
 impl App {
@@ -39,12 +46,16 @@ impl App {
         self.session.as_ref().map(|session| session.id.clone())
     }
 
+    pub(super) fn turn(&self) -> Turn {
+        self.session.as_ref().map_or(Turn::Idle, |session| session.turn)
+    }
+
     pub(super) fn is_running(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.running_since.is_some())
+        self.turn().status() == Status::Running
     }
 
     pub(super) fn status(&self) -> Status {
-        self.session.as_ref().map_or(Status::Idle, |session| session.status)
+        if self.is_running() && self.asking.is_some() { Status::Waiting } else { self.turn().status() }
     }
 
     pub(super) fn follow(&mut self, id: SessionId, start: Start) {
@@ -52,13 +63,12 @@ impl App {
             feed: Some(Feed::new(self.launch.root.clone(), id.clone(), start)),
             id,
             seen: 0,
-            status: Status::Idle,
-            running_since: None,
-            cancelling: false,
+            turn: Turn::Idle,
+            compacted_tokens: None,
             spending: Spending::default(),
             tasks: Value::Null,
             answered: None,
-            wants_resume: false,
+            disconnected: false,
             skipped: 0,
             restarts: 0,
         });
@@ -80,7 +90,8 @@ impl App {
         let Some(session) = &mut self.session else { return };
         match news {
             News::Skipped(events) => {
-                (session.skipped, session.seen) = (events, events);
+                session.skipped = events;
+                session.seen = events;
                 let id = session.id.clone();
                 self.inform(format!("The start of this session is in `rutter log {id}`."));
             }
@@ -89,7 +100,8 @@ impl App {
             News::Delta(delta) => self.transcript.delta(&delta),
             News::State(state) => self.take_state(*state),
             News::Halted(reason) => {
-                (session.running_since, session.status) = (None, Status::Interrupted);
+                session.turn = Turn::INTERRUPTED;
+                self.transcript.break_off();
                 self.complain(reason);
                 self.signals.push('\x07');
             }
@@ -100,26 +112,30 @@ impl App {
     fn take_event(&mut self, event: &Event, live: bool) {
         let Some(session) = self.session.as_mut().filter(|session| event.seq > session.seen) else { return };
         session.seen = event.seq;
-        self.transcript.event(event, live);
+        self.transcript.event(event);
+        let before = session.turn;
+        session.turn.take_fact(&event.fact, event.at);
         match &event.fact {
-            Fact::TurnStarted(settings) | Fact::RunResumed { settings, .. } => {
-                (session.running_since, session.status) = (Some(Instant::now()), Status::Running);
-                self.settings = Some(settings.clone());
-            }
-            Fact::CancelRequested => session.cancelling = true,
-            Fact::RunInterrupted { cause } => {
-                session.running_since = None;
-                if *cause != Interruption::Waiting {
-                    session.status = Status::Interrupted;
-                }
-                if *cause == Interruption::Shutdown && live {
-                    self.transcript.notice(Level::Warning, "The Host was stopped.");
-                }
+            Fact::TurnStarted(settings) => self.settings = Some(settings.clone()),
+            Fact::RunInterrupted { cause: Interruption::Shutdown } if live => {
+                self.transcript.notice(Level::Warning, "The Host was stopped.");
             }
             Fact::TurnEnded { .. } => {
-                let long = session.running_since.take().is_some_and(|since| since.elapsed() > WORTH_A_BELL);
-                self.signals.extend((long && !session.cancelling).then_some('\x07'));
-                (session.status, session.cancelling, session.restarts) = (Status::Idle, false, 0);
+                let long = before.running_time().is_some_and(|time| time > WORTH_A_BELL);
+                self.signals.extend((live && long && !before.is_cancelling()).then_some('\x07'));
+                session.restarts = 0;
+            }
+            // A call may ask the same thing twice.
+            Fact::QuestionAsked { .. } => session.answered = None,
+            Fact::ModelResponse { .. } => session.compacted_tokens = None,
+            Fact::Compacted(_) => {
+                let id = session.id.clone();
+                self.ask(GetContext { session: id.clone() }, move |app, shares| {
+                    if let Some(session) = app.session.as_mut().filter(|session| session.id == id) {
+                        session.compacted_tokens =
+                            shares.ok().map(|shares| shares.iter().map(|share| share.tokens).sum());
+                    }
+                });
             }
             _ => {}
         }
@@ -127,8 +143,10 @@ impl App {
 
     fn take_state(&mut self, state: State) {
         let Some(session) = self.session.as_mut().filter(|session| state.seq >= session.seen) else { return };
-        (session.spending, session.tasks, session.status) =
-            (state.spending, state.tasks, state.summary.status);
+        session.spending = state.spending;
+        session.tasks = state.tasks;
+        session.turn.take_status(state.summary.status);
+        self.settings = state.settings.or(self.settings.take());
         if session.skipped > 0 {
             // What began among the unread events is known only from here.
             let skipped = std::mem::take(&mut session.skipped);
@@ -137,13 +155,13 @@ impl App {
                 .into_iter()
                 .filter(|unsent| unsent.sender == Sender::Person && unsent.seq <= skipped);
             self.transcript.waiting.extend(early.map(|unsent| (unsent.seq, unsent.message)));
-            session.running_since = (session.status == Status::Running).then(Instant::now);
-            self.settings = state.settings.or(self.settings.take());
         }
         let parked = state.parked.into_iter().map(Subject::Parked);
         let open: Vec<_> = state.prompts.into_iter().map(Subject::Prompt).chain(parked).collect();
-        let resumes = session.wants_resume && session.status == Status::Interrupted;
-        session.wants_resume &= session.answered.as_ref().is_some_and(|answered| open.contains(answered));
+        let resumes = session.turn.wants_resume() && session.turn.status() == Status::Interrupted;
+        if !session.answered.as_ref().is_some_and(|answered| open.contains(answered)) {
+            session.turn.set_resume(false);
+        }
         let next = open.into_iter().find(|subject| session.answered.as_ref() != Some(subject));
         self.show_prompt(next);
         if resumes {
@@ -154,17 +172,18 @@ impl App {
     fn lose_host(&mut self, error: ClientError) {
         let Some(session) = &mut self.session else { return };
         session.feed = None;
-        self.transcript.expect_gap();
+        session.disconnected = matches!(error, ClientError::Disconnected);
+        self.transcript.break_off();
         // A Host that is stopped first interrupts its turns, so one that leaves a turn running has died.
-        let crashed = session.running_since.is_some() || session.wants_resume;
-        if matches!(error, ClientError::Disconnected) && crashed && session.restarts < MAX_HOST_RESTARTS {
-            (session.restarts, session.wants_resume) = (session.restarts + 1, !session.cancelling);
+        let crashed = session.turn.status() == Status::Running || session.turn.wants_resume();
+        if session.disconnected && crashed && session.restarts < MAX_HOST_RESTARTS {
+            session.restarts += 1;
+            session.turn = Turn::Lost { resume: !session.turn.is_cancelling() };
             self.transcript.notice(Level::Warning, "The Host went away. Starting another.");
             return self.reconnect(true);
         }
         if crashed {
-            (session.running_since, session.status, session.wants_resume) =
-                (None, Status::Interrupted, false);
+            session.turn = Turn::INTERRUPTED;
         }
         match error {
             ClientError::Disconnected if crashed => {

@@ -17,6 +17,8 @@ pub(super) struct Menu {
     kind: Kind,
     /// The session that `y` would delete.
     pub doomed: Option<Listed>,
+    /// A key that acts on the selection, and came before the results that it is meant for.
+    early: Option<KeyEvent>,
 }
 
 enum Kind {
@@ -34,7 +36,7 @@ impl App {
     fn open_menu(&mut self, mut picker: Picker, items: Vec<Item>, selected: Option<usize>, kind: Kind) {
         picker.set_items(items);
         picker.select(selected.unwrap_or(0));
-        self.menu = Some(Menu { picker, kind, doomed: None });
+        self.menu = Some(Menu { picker, kind, doomed: None, early: None });
     }
 
     pub(super) fn choose_session(&mut self, words: &str) {
@@ -58,14 +60,16 @@ impl App {
             ListSessions { workspace: None, limit: Some(MAX_SESSIONS), archived: search.is_some(), search };
         self.spawn(async move { link.call(&request).await }, move |app, listed| {
             let mut listed = listed.map_err(|error| app.complain(error)).unwrap_or_default();
-            let (here, now) = (app.workspace(), jiff::Timestamp::now().as_millisecond().unsigned_abs());
+            let (here, now) = (app.workspace(), crate::turn::now());
             listed.sort_by_key(|session| session.summary.workspace != here);
             let items = listed.iter().map(|session| app.session_item(session, now)).collect();
-            if let Some(Menu { picker, kind: kind @ Kind::Sessions { .. }, .. }) = &mut app.menu {
+            if let Some(Menu { picker, early, kind: kind @ Kind::Sessions { .. }, .. }) = &mut app.menu {
                 picker.set_items(items);
                 *kind = Kind::Sessions { found: listed, searching: false };
                 if picker.query() != query {
                     app.search();
+                } else if let Some(key) = early.take() {
+                    app.menu_key(key);
                 }
             }
         });
@@ -101,8 +105,7 @@ impl App {
                 Err(error) => return app.complain(error),
             };
             listed.problems.iter().for_each(|problem| app.transcript.notice(Level::Warning, problem));
-            let in_use =
-                app.launch.options.model.as_ref().or(app.settings.as_ref().map(|settings| &settings.model));
+            let in_use = app.settings.as_ref().map(|settings| &settings.model);
             let selected = listed.models.iter().position(|model| Some(&model.name) == in_use);
             let items = listed.models.iter().map(|model| {
                 Item::new(&model.name, model.context_window.map(view::count).unwrap_or_default())
@@ -126,7 +129,7 @@ impl App {
                 },
             )
         };
-        let selected = Mode::ALL.iter().position(|mode| Some(*mode) == self.next_mode());
+        let selected = Mode::ALL.iter().position(|mode| Some(*mode) == self.current_mode());
         let picker = Picker::new("Modes", "enter choose · esc close");
         self.open_menu(picker, Mode::ALL.iter().map(item).collect(), selected, Kind::Modes);
     }
@@ -147,7 +150,10 @@ impl App {
     }
 
     pub(super) fn menu_paste(&mut self, text: &str) {
-        self.menu.iter_mut().for_each(|menu| _ = menu.picker.paste(text));
+        if let Some(menu) = &mut self.menu {
+            menu.early = None;
+            menu.picker.paste(text);
+        }
         self.search();
     }
 
@@ -157,6 +163,14 @@ impl App {
             return if key.code == KeyCode::Char('y') {
                 self.delete(doomed)
             };
+        }
+        let acts = matches!(
+            (key.code, key.modifiers),
+            (KeyCode::Enter, _) | (KeyCode::Char('s' | 'x'), KeyModifiers::CONTROL)
+        );
+        menu.early = (acts && matches!(menu.kind, Kind::Sessions { searching: true, .. })).then_some(key);
+        if menu.early.is_some() {
+            return;
         }
         if let (KeyCode::Char(letter @ ('s' | 'x')), KeyModifiers::CONTROL) = (key.code, key.modifiers) {
             return self.act_on_selection(letter);
@@ -177,8 +191,16 @@ impl App {
                     self.switch(chosen);
                 }
             }
-            Some(Kind::Models(names)) => names.get(index).into_iter().for_each(|name| self.model(name)),
-            Some(Kind::Modes) => Mode::ALL.get(index).into_iter().for_each(|mode| self.mode(mode.as_str())),
+            Some(Kind::Models(names)) => {
+                if let Some(name) = names.get(index) {
+                    self.model(name);
+                }
+            }
+            Some(Kind::Modes) => {
+                if let Some(mode) = Mode::ALL.get(index) {
+                    self.mode(mode.as_str());
+                }
+            }
             Some(Kind::Jobs(_)) | None => {}
         }
     }

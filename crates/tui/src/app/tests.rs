@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers};
 use insta::assert_snapshot;
 use ratatui::text::Line;
-use rutter_core::{Delta, Env, Event, Status};
+use rutter_core::{Delta, Env, Event, Fact, Output, Status};
 use rutter_protocol::{Caller, StateRoot};
 use serde_json::{Value, json};
 
@@ -54,7 +54,12 @@ impl Scene {
 
     fn next_event(&mut self, fact: Value) -> Arc<Event> {
         self.seq += 1;
-        Arc::new(Event { seq: self.seq, at: 0, input: None, fact: serde_json::from_value(fact).unwrap() })
+        Arc::new(Event {
+            seq: self.seq,
+            at: crate::turn::now(),
+            input: None,
+            fact: serde_json::from_value(fact).unwrap(),
+        })
     }
 
     fn event(&mut self, fact: Value) {
@@ -69,7 +74,6 @@ impl Scene {
 
     fn stream(&mut self, text: &str) {
         self.app.hear(News::Delta(Delta::Text { text: text.into() }));
-        self.app.transcript.reply.as_mut().unwrap().end_grace();
         self.screen();
     }
 
@@ -92,6 +96,10 @@ impl Scene {
 
     fn press(&mut self, code: KeyCode) {
         self.app.input(Input::Key(KeyEvent::new(code, KeyModifiers::NONE)), false);
+    }
+
+    fn write(&mut self, text: &str) {
+        text.chars().for_each(|letter| self.press(KeyCode::Char(letter)));
     }
 
     fn screen(&mut self) -> String {
@@ -154,51 +162,112 @@ async fn the_live_area_fits_any_screen_and_keeps_the_caret() {
 }
 
 #[tokio::test]
-async fn a_reply_is_printed_once_wherever_its_deltas_stop_or_start() {
+async fn a_reply_is_printed_once_wherever_its_deltas_stop() {
     let truth = "item1\n\nitem2\n\nitem3\n\nitem4";
     for cut in 0..=truth.len() {
-        let (start, end) = truth.split_at(cut);
+        let start = &truth[..cut];
         let mut early = Scene::new(80, 24);
         early.stream(start);
         early.respond(truth);
         assert_eq!(early.items(), ["item1", "item2", "item3", "item4"]);
-
-        let mut late = Scene::new(80, 24);
-        let request = late.next_event(json!({"type": "model_request"}));
-        late.app.hear(News::Past(vec![request]));
-        late.stream(end);
-        late.respond(truth);
-        assert_eq!(late.items(), ["item1", "item2", "item3", "item4"]);
     }
 }
 
 #[tokio::test]
-async fn a_gap_in_the_deltas_is_made_good() {
-    let mut scene = Scene::new(80, 24);
-    scene.stream("item1\n\nitem3\n\nmore\n\n");
-    scene.respond("item1\n\nitem2\n\nitem3\n\nmore\n\nitem4");
-    assert!(scene.screen().contains("was missed"));
-    assert_eq!(scene.items(), ["item1", "item3", "item2", "item3", "item4"]);
+async fn a_reply_that_breaks_off_stays_above_a_mark() {
+    let mut cancelled = Scene::new(80, 24);
+    cancelled.stream("Half an answer");
+    cancelled.event(json!({"type": "turn_ended", "outcome": "cancelled"}));
+    assert!(cancelled.screen().contains("Half an answer\n╌╌ cut off here\n\n! Cancelled."));
+
+    let mut crashed = Scene::new(80, 24);
+    crashed.stream("One\n\nTwo");
+    crashed.app.hear(News::Lost(ClientError::Disconnected));
+    assert!(crashed.screen().contains("One\n\nTwo\n╌╌ cut off here\n\n! The Host went away."));
 }
 
 #[tokio::test]
 async fn typing_cannot_answer_a_prompt() {
     let mut scene = Scene::new(80, 24);
+    scene.write("x");
+    scene.press(KeyCode::Backspace);
     scene.approval();
     assert_eq!(scene.app.signals, "\x07");
-    scene.press(KeyCode::Char('s'));
-    scene.app.asking.as_mut().unwrap().end_guard();
-    scene.press(KeyCode::Char('a'));
-    assert_eq!(scene.app.composer.text(), "sa");
+    scene.app.typed_at = Some(Instant::now() + Duration::from_secs(60));
+    scene.write("yes");
+    assert_eq!(scene.app.composer.text(), "yes");
 
     scene.press(KeyCode::Tab);
     assert!(scene.app.asking.as_ref().unwrap().focus == Focus::Keys);
-    scene.app.asking.as_mut().unwrap().end_guard();
-    scene.press(KeyCode::Char('y'));
+    scene.write("y");
     assert!(scene.app.asking.is_none());
-    assert_eq!(scene.app.composer.text(), "sa");
+    assert_eq!(scene.app.composer.text(), "yes");
     scene.approval();
     assert!(scene.app.asking.is_none(), "a state that was on its way asks again");
+}
+
+#[tokio::test]
+async fn sending_a_message_does_not_delay_an_answer() {
+    let mut scene = Scene::new(80, 24);
+    scene.write("go");
+    scene.press(KeyCode::Enter);
+    scene.approval();
+    scene.write("y");
+    assert!(scene.app.asking.is_none() && scene.app.composer.is_empty());
+}
+
+#[tokio::test]
+async fn a_grant_that_lasts_takes_enter() {
+    for words in ["actually no", "stop", "a", "s"] {
+        let mut scene = Scene::new(80, 24);
+        scene.approval();
+        scene.write(words);
+        assert!(scene.app.asking.is_some());
+        scene.press(KeyCode::Enter);
+        let sent = scene.app.outbox.front().map(|message| message.text.as_str());
+        assert_eq!(sent, Some(words).filter(|words| words.len() > 1));
+        assert_eq!(scene.app.asking.is_some(), sent.is_some());
+    }
+}
+
+#[tokio::test]
+async fn escape_cancels_with_a_letter_behind_it() {
+    let mut scene = Scene::new(80, 24);
+    scene.app.input(Input::Key(KeyEvent::new(KeyCode::Char('d'), KeyModifiers::ALT)), false);
+    assert!(scene.app.turn().is_cancelling());
+    assert_eq!(scene.app.composer.text(), "d");
+}
+
+#[test]
+fn a_path_is_not_a_command() {
+    let names = ["/modle x", "/docs:find", "/tmp is full", "/a/b", "/* c */", " /x"].map(commands::named_in);
+    assert_eq!(names, [Some("modle"), Some("docs:find"), None, None, None, None]);
+}
+
+#[tokio::test]
+async fn a_script_shows_its_last_calls_and_the_pager_all() {
+    let mut scene = Scene::new(80, 24);
+    scene.respond("");
+    let code = json!({"code": "for (const path of paths)\n  await tools.Read({path});"}).to_string();
+    scene.event(json!({"type": "function_call", "call": "c1", "name": "exec", "arguments": code}));
+    for number in 2..12 {
+        let (call, path) = (format!("c{number}"), json!({"path": format!("file{number}")}).to_string());
+        scene.event(
+            json!({"type": "function_call", "call": call, "parent": "c1", "name": "Read", "arguments": path}),
+        );
+        let output = if number == 3 { Output::error("gone") } else { Output::ok("1\tx") };
+        scene.event(json!(Fact::response(&call.parse().unwrap(), output)));
+    }
+    scene.event(json!(Fact::response(&"c1".parse().unwrap(), Output::ok("9"))));
+    scene.event(json!({"type": "context_overflowed", "tokens": 9}));
+    scene.event(json!({"type": "briefed", "topic": "skills", "text": "Unseen"}));
+    scene.event(json!({"type": "user_message", "text": "/compact the tests", "compact": true}));
+    scene.event(json!({"type": "summary_request", "from": 1, "tokens": 9}));
+    assert!(scene.screen().contains("* Compacting"));
+    scene.event(json!({"type": "summary_response", "usage": usage()}));
+    scene.event(json!({"type": "compacted", "keep": [], "text": "Unseen", "from": 1}));
+    assert_snapshot!("script_and_compaction", scene.screen());
+    assert_eq!(scene.app.expanded().iter().filter(|line| plain(line).contains("Read file")).count(), 10);
 }
 
 #[tokio::test]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use rutter_core::{Image, Message, Seq, Status, TurnOptions};
 use rutter_protocol::{
-    Binary, CancelTurn, Client, ClientError, Code, ListJobs, PutImage, ResumeTurn, StartTurn, Submit,
-    Withdraw, new_input_id,
+    Binary, Caller, CancelTurn, Client, ClientError, Code, ExpandCommand, ListJobs, PutImage, ResumeTurn,
+    StartTurn, Submit, Withdraw, new_input_id,
 };
 use tokio::io::AsyncReadExt;
 
-use super::{App, Errand};
+use super::{App, Errand, commands};
 use crate::composer::image_paths;
 use crate::feed::Start;
 use crate::link::Link;
@@ -23,13 +23,11 @@ const FAREWELL: Duration = Duration::from_millis(500);
 impl App {
     pub(super) fn send(&mut self, words: String, queued: bool) {
         let text = words + &std::mem::take(&mut self.attachments);
-        self.outbox.push_back(Message {
-            compact: false,
-            text,
-            queued,
-            images: Vec::new(),
-            options: self.launch.options.clone(),
-        });
+        self.post(Message { text, queued, ..Message::default() });
+    }
+
+    pub(super) fn post(&mut self, message: Message) {
+        self.outbox.push_back(message);
         if self.outbox.len() == 1 {
             self.send_next();
         }
@@ -38,11 +36,19 @@ impl App {
     /// One at a time, since the first may open the session that the others are for.
     fn send_next(&mut self) {
         let Some(mut message) = self.outbox.front().cloned() else {
-            return self.after_sending.take().into_iter().for_each(|then| then(self));
+            if let Some(then) = self.after_sending.take() {
+                then(self);
+            }
+            return;
         };
-        let paths = image_paths(shell::split(&message.text).0, &self.workspace());
+        message.options = self.options();
+        let (workspace, sent_with) = (self.workspace(), message.options.clone());
+        let paths = image_paths(shell::split(&message.text).0, &workspace);
         let (link, session, caller) = (self.link.clone(), self.session_id(), self.launch.caller.clone());
         let work = async move {
+            if !message.compact {
+                message.text = expand(&link, message.text, workspace, &caller).await?;
+            }
             for path in paths {
                 message.images.push(put_image(&link, path).await?);
             }
@@ -56,13 +62,16 @@ impl App {
             let started = link.call(&request).await.map_err(|error| error.to_string())?;
             Ok(link.into_client().await.map(|client| (started, Box::new(client))))
         };
-        self.spawn(work, |app, sent| {
+        self.spawn(work, move |app, sent| {
             match sent {
                 Ok(opened) => {
                     app.outbox.pop_front();
                     match opened {
                         Some((started, client)) => {
-                            app.follow(started.session, Start::Opened { client, run: started.run })
+                            app.follow(started.session, Start::Opened { client, run: started.run });
+                            if app.launch.options != sent_with {
+                                app.configure(app.launch.options.clone());
+                            }
                         }
                         None => app.rejoin(),
                     }
@@ -70,10 +79,9 @@ impl App {
                 Err(cause) => {
                     app.complain(format!("Not sent: {cause}"));
                     app.after_sending = None;
-                    std::mem::take(&mut app.outbox)
-                        .iter()
-                        .rev()
-                        .for_each(|message| app.give_back(&message.text));
+                    for message in std::mem::take(&mut app.outbox).iter().rev() {
+                        app.give_back(&message.text);
+                    }
                 }
             }
             app.send_next();
@@ -96,7 +104,7 @@ impl App {
     }
 
     pub(super) fn has_turn(&self) -> bool {
-        self.is_running() || self.status() != Status::Idle || !self.outbox.is_empty()
+        self.status() != Status::Idle || !self.outbox.is_empty()
     }
 
     pub(super) fn cancel(&mut self) {
@@ -105,13 +113,18 @@ impl App {
             return;
         }
         let waiting = self.transcript.waiting.clone();
-        waiting.into_iter().rev().for_each(|(seq, message)| self.take_back(seq, message.text));
+        for (seq, message) in waiting.into_iter().rev() {
+            self.take_back(seq, message.text);
+        }
         let Some(followed) = &mut self.session else { return };
         // A turn that was only just started here may not have been seen yet.
-        let (session, seen) = (followed.id.clone(), followed.running_since.map(|_| followed.seen));
-        (followed.cancelling, followed.wants_resume) = (seen.is_some(), false);
+        let (session, seen) = (followed.id.clone(), followed.turn.running_time().map(|_| followed.seen));
+        followed.turn.set_cancelling(true);
+        followed.turn.set_resume(false);
         self.ask(CancelTurn { session, id: new_input_id(), seen }, |app, cancelled| {
-            app.session.iter_mut().for_each(|session| session.cancelling = false);
+            if let Some(session) = &mut app.session {
+                session.turn.set_cancelling(false);
+            }
             match cancelled {
                 Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_TURN => {}
                 cancelled => cancelled.unwrap_or_else(|error| app.complain(error)),
@@ -161,6 +174,17 @@ impl App {
             _ => format!("{jobs} jobs keep running. "),
         };
         self.inform(format!("{turn}{jobs}To come back: rutter --session {session}"));
+    }
+}
+
+/// What a message stands for, if it names a skill or an MCP prompt. Any other `/word` is a slip.
+async fn expand(link: &Link, message: String, workspace: PathBuf, caller: &Caller) -> Result<String, String> {
+    let (words, attachments) = shell::split(&message);
+    let Some(name) = commands::named_in(words) else { return Ok(message) };
+    let request = ExpandCommand { workspace, text: words.into(), caller: caller.clone() };
+    match link.aside().call(&request).await.map_err(|error| error.to_string())? {
+        Some(expanded) => Ok(expanded + attachments),
+        None => Err(format!("there is no command /{name}. To send it as text, start with a space.")),
     }
 }
 

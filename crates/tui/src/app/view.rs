@@ -4,7 +4,7 @@
 //! into its scrollback, where they cannot be erased.
 
 use ratatui::text::{Line, Span};
-use rutter_core::{Message, Status, text};
+use rutter_core::{Message, Settings, Spending, Status, text};
 
 use super::App;
 use crate::composer::View;
@@ -12,6 +12,7 @@ use crate::prompt::Focus;
 use crate::render::{self, Level, theme};
 use crate::screen::{Frame, Size};
 use crate::transcript::Entry;
+use crate::turn::Turn;
 use crate::{Lines, shell, status};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -33,7 +34,9 @@ impl App {
         self.size = size;
         if std::mem::replace(&mut self.transcript.width, width) != width && self.pager.is_some() {
             let lines = self.expanded();
-            self.pager.as_mut().into_iter().zip([lines]).for_each(|(pager, lines)| pager.rewrap(lines));
+            if let Some(pager) = &mut self.pager {
+                pager.rewrap(lines);
+            }
         }
     }
 
@@ -125,16 +128,13 @@ impl App {
             (Some(hint), _) => render::clip(format!("  {hint}").into(), width),
             (None, None) => Line::default(),
             (None, Some(settings)) => {
-                let (options, midway) =
-                    (&self.launch.options, self.is_running() || self.status() == Status::Waiting);
-                let chosen = options.mode.filter(|mode| *mode != settings.mode);
-                let status = status::Status {
-                    model: options.model.as_ref().filter(|_| !midway).unwrap_or(&settings.model),
-                    mode: chosen.filter(|_| !midway).unwrap_or(settings.mode),
-                    next_mode: chosen.filter(|_| midway),
-                    context_window: settings.context_window,
-                    spending: self.session.as_ref().map(|session| session.spending).unwrap_or_default(),
-                };
+                let mut spending = Spending::default();
+                if let Some(session) = &self.session {
+                    spending = session.spending;
+                    spending.context_tokens = session.compacted_tokens.unwrap_or(spending.context_tokens);
+                }
+                let Settings { model, mode, context_window, .. } = settings;
+                let status = status::Status { model, mode: *mode, context_window: *context_window, spending };
                 status.line(width)
             }
         }
@@ -142,18 +142,19 @@ impl App {
 
     fn activity(&self) -> Option<&'static str> {
         let thinks = self.transcript.reply.as_ref().is_some_and(|reply| reply.text().is_empty());
-        match &self.session {
-            Some(session) if session.cancelling && self.is_running() => Some("Cancelling"),
+        match self.turn() {
+            turn if turn.is_cancelling() => Some("Cancelling"),
             _ if self.asking.is_some() => None,
-            _ if self.is_running() => Some(if thinks { "Thinking" } else { "Working" }),
+            Turn::Lost { .. } => Some("Reconnecting"),
+            Turn::Running { .. } if self.transcript.summarising => Some("Compacting"),
+            Turn::Running { .. } => Some(if thinks { "Thinking" } else { "Working" }),
             _ if !self.outbox.is_empty() => Some("Sending"),
             _ => None,
         }
     }
 
     fn activity_line(&self) -> Option<Line<'static>> {
-        let since = self.session.as_ref().and_then(|session| session.running_since);
-        let time = match since.map_or(0, |since| since.elapsed().as_secs()) {
+        let time = match self.turn().running_time().unwrap_or_default().as_secs() {
             seconds @ 0..60 => format!("{seconds}s"),
             seconds => format!("{}m {}s", seconds / 60, seconds % 60),
         };

@@ -38,6 +38,9 @@ impl Completion {
     }
 
     pub fn set_commands(&mut self, commands: Vec<CommandSpec>) {
+        if commands == self.commands {
+            return;
+        }
         self.command_list = List::new(commands.iter().map(|command| &command.name));
         self.commands = commands;
         self.filter();

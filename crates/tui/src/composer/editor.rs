@@ -213,7 +213,9 @@ impl Editor {
     }
 
     fn move_to(&mut self, offset: usize) {
-        (self.caret, self.goal, self.killing) = (self.boundary(offset), None, false);
+        self.caret = self.boundary(offset);
+        self.goal = None;
+        self.killing = false;
     }
 
     fn replace(&mut self, range: Range<usize>, text: &str) {

@@ -49,7 +49,8 @@ impl List {
             ranked.sort_unstable();
             self.matches = ranked.into_iter().map(|(.., index)| index).collect();
         }
-        (self.query, self.position) = (query, 0);
+        self.query = query;
+        self.position = 0;
     }
 
     /// Keeps the items that start with `prefix`, an exact match first.
@@ -59,7 +60,8 @@ impl List {
             self.keys.iter().zip(0..).filter(|(key, _)| key.starts_with(&prefix)).collect();
         found.sort_by_key(|(key, _)| **key != prefix);
         self.matches = found.into_iter().map(|(_, index)| index).collect();
-        (self.query, self.position) = (prefix, 0);
+        self.query = prefix;
+        self.position = 0;
     }
 
     pub fn selected(&self) -> Option<usize> {

@@ -7,7 +7,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::highlight::Highlighter;
-use super::inline::inline;
+use super::inline::{has_loose_mark, inline, skip};
 use super::table::Table;
 use super::wrap::{TAB, fold};
 use super::{Lines, clip, theme, wrap};
@@ -15,6 +15,8 @@ use super::{Lines, clip, theme, wrap};
 /// A longer line, paragraph or table is set in parts, which bounds the cost of a frame.
 pub const MAX_HELD_BYTES: usize = 16 * 1024;
 const MAX_DEPTH: usize = 12;
+/// A word that is still growing can change the row before its own.
+const UNSETTLED_ROWS: usize = 2;
 
 #[derive(Clone, Default)]
 pub struct Blocks {
@@ -25,6 +27,8 @@ pub struct Blocks {
     started: bool,
     /// The next text continues a line that was cut.
     cut: bool,
+    /// How much of the open paragraph has left as rows, in characters that are not blank.
+    settled: usize,
     width: u16,
     rows: Lines,
 }
@@ -84,6 +88,38 @@ impl Blocks {
         self.leaf(depth, rest);
     }
 
+    pub fn in_paragraph(&self) -> bool {
+        matches!(self.open, Open::Paragraph(_))
+    }
+
+    /// Adds to the open paragraph's last line.
+    pub fn lengthen(&mut self, text: &str, complete: bool) {
+        self.cut = !complete;
+        if let Open::Paragraph(held) = &mut self.open {
+            held.push_str(text);
+        }
+    }
+
+    /// Lets the full rows of the open paragraph go, unless a mark in it may yet find its partner.
+    pub fn settle(&mut self, width: u16) {
+        self.width = width;
+        let Open::Paragraph(held) = &self.open else { return };
+        let (whole, margin) = (inline(held, theme::PLAIN), self.margin());
+        if has_loose_mark(&whole) || margin.width() > usize::from(width) / 2 {
+            return;
+        }
+        let mut rows = wrap(skip(whole, self.settled), self.room(), Line::default());
+        // What is left begins at a character that is counted, so no blank row or indent is lost.
+        let starts_text = |row: &Line| row.to_string().starts_with(|c: char| !c.is_whitespace());
+        let full = (rows.len() + 1).saturating_sub(UNSETTLED_ROWS);
+        let end = rows.iter().take(full).rposition(starts_text).unwrap_or(0);
+        rows.truncate(if rows.first().is_some_and(starts_text) { end } else { 0 });
+        for row in rows {
+            self.settled += row.to_string().chars().filter(|c| !c.is_whitespace()).count();
+            self.emit(row);
+        }
+    }
+
     /// How many of the open containers `line` stays in, and what is left of it inside them.
     fn continued<'a>(&mut self, mut line: &'a str) -> (usize, &'a str) {
         for (depth, container) in self.containers.iter_mut().enumerate() {
@@ -120,7 +156,9 @@ impl Blocks {
                     self.table(&full);
                 }
             }
-            Open::Paragraph(held) if only('=') || only('-') => {
+            Open::Paragraph(held)
+                if (only('=') || only('-')) && self.settled == 0 && !held.contains('\n') =>
+            {
                 let title = std::mem::take(held);
                 self.heading(&title, 2);
             }
@@ -184,19 +222,25 @@ impl Blocks {
             2 => theme::ACCENT,
             _ => theme::BOLD,
         };
-        (self.open, self.gap) = (Open::Nothing, true);
+        self.open = Open::Nothing;
+        self.gap = true;
         self.emit(inline(title, style));
     }
 
     fn table(&mut self, table: &Table) {
         self.gap = true;
-        table.lines(self.room()).into_iter().for_each(|line| self.emit(line));
+        for line in table.lines(self.room()) {
+            self.emit(line);
+        }
         self.gap = true;
     }
 
     fn close(&mut self) {
+        let settled = std::mem::take(&mut self.settled);
         match std::mem::take(&mut self.open) {
-            Open::Paragraph(text) if !text.is_empty() => self.emit(inline(&text, theme::PLAIN)),
+            Open::Paragraph(text) if !text.is_empty() => {
+                self.emit(skip(inline(&text, theme::PLAIN), settled))
+            }
             Open::Table(table) => self.table(&table),
             Open::Code(..) => self.rows.push(clip(Line::styled("╰─", theme::DIM), self.width)),
             _ => {}

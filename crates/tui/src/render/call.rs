@@ -7,11 +7,13 @@ use rutter_core::{CallStatus, Output};
 use serde_json::Value;
 
 use super::diff::patch;
+use super::highlight::Highlighter;
 use super::wrap::fold;
-use super::{Lines, clip, counted, tasks, theme, unified, wrap};
+use super::{Lines, clip, counted, tasks, theme, unescaped, unified, wrap};
 
 const OUTPUT_LINES: usize = 4;
 const DIFF_LINES: usize = 14;
+const SCRIPT_LINES: usize = 6;
 const GUTTER: &str = "  │ ";
 
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +26,15 @@ pub enum CallState<'a> {
     Done(&'a Output),
 }
 
-pub fn call(name: &str, arguments: &str, state: CallState<'_>, expanded: bool, width: u16) -> Lines {
+/// `nested`: the lines of the calls that it made, which stand between its script and its result.
+pub fn call(
+    name: &str,
+    arguments: &str,
+    state: CallState<'_>,
+    nested: Lines,
+    expanded: bool,
+    width: u16,
+) -> Lines {
     let parsed: Value = serde_json::from_str(arguments).unwrap_or_default();
     let (mark, status, text) = match state {
         CallState::Waiting => (Span::styled("○ ", theme::DIM), None, ""),
@@ -45,19 +55,29 @@ pub fn call(name: &str, arguments: &str, state: CallState<'_>, expanded: bool, w
         CallState::Done(output) if succeeded => summary(name, &parsed, output, change.as_deref()),
         _ => String::new(),
     };
-    let mut lines = title(mark, name, &subject(name, &parsed, arguments), &summary, expanded, width);
+    let mut lines = title(mark, &label(name), &subject(name, &parsed, arguments), &summary, expanded, width);
 
     let inner = width.saturating_sub(2);
     let details = match &change {
         Some(change) => unified(change, inner, if expanded { usize::MAX } else { DIFF_LINES }),
         None if name == "Tasks" && expanded => tasks(&parsed["tasks"], inner),
+        None if name == "exec" => script(parsed["code"].as_str().unwrap_or_default(), expanded, inner),
         None => Lines::new(),
     };
     let indented = |line: Line<'static>| clip([Span::raw("  ")].into_iter().chain(line).collect(), width);
-    lines.extend(details.into_iter().map(indented));
+    lines.extend(details.into_iter().chain(nested).map(indented));
 
+    let text = unescaped(text);
+    let text = if expanded || name == "Ask" { text } else { without_notes(&text) };
     let text = text.trim_end().trim_start_matches('\n');
-    let summarised = succeeded && matches!(name, "Read" | "Write" | "Edit" | "Glob" | "Grep" | "Tasks");
+    let summarised = succeeded
+        && matches!(
+            name,
+            "Read" | "Write" | "Edit" | "Glob" | "Grep" | "Tasks" | "WebFetch" | "History" | "tool_search"
+        );
+    // After its first sentence, a denial tells the model what to do next.
+    let is_denial = !expanded && text.trim_start_matches("Error: ").starts_with("denied: ");
+    let text = text.split(". ").next().filter(|_| is_denial).unwrap_or(text);
     if text.is_empty() || (summarised && !expanded) {
         return lines;
     }
@@ -77,6 +97,45 @@ pub fn call(name: &str, arguments: &str, state: CallState<'_>, expanded: bool, w
         lines.extend(excerpt(text, status.is_none() || matches!(name, "Bash" | "Job"), width));
     }
     lines
+}
+
+fn label(name: &str) -> String {
+    match name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
+        Some((server, tool)) => format!("{server} › {tool}"),
+        None if name == "tool_search" => "Find tools".into(),
+        None => name.into(),
+    }
+}
+
+fn script(code: &str, expanded: bool, width: u16) -> Lines {
+    let (code, mut highlighter) = (code.trim_matches('\n').trim_end(), Highlighter::new("js"));
+    let total = code.lines().count();
+    let shown = if expanded || total <= SCRIPT_LINES { total } else { SCRIPT_LINES - 1 };
+    let mut lines = Lines::new();
+    for line in code.lines().take(shown) {
+        if expanded {
+            lines.extend(fold(highlighter.line(line), width, Line::default()));
+        } else {
+            lines.push(clip(highlighter.line(head(line, 1024)), width));
+        }
+    }
+    let more = format!("… {}", counted(total - shown, "more line"));
+    lines.extend((shown < total).then(|| Span::styled(more, theme::DIM).into()));
+    lines
+}
+
+/// Tools add notes in brackets, on lines of their own. One that ends as a sentence does is advice to the
+/// model. Any other states a fact first, and the person is shown that much.
+fn without_notes(text: &str) -> String {
+    let shown = |line: &str| {
+        let note = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        match note.filter(|note| !note.contains(']')) {
+            Some(note) if note.ends_with('.') => None,
+            Some(note) => Some(format!("[{}]\n", note.split(". ").next().unwrap_or(note))),
+            None => Some(format!("{}\n", line.trim_end_matches(". Output so far:"))),
+        }
+    };
+    text.lines().filter_map(shown).collect()
 }
 
 /// Folded, the subject gives way to the summary.
@@ -106,7 +165,10 @@ fn subject(name: &str, parsed: &Value, arguments: &str) -> String {
         "Bash" => (&["command"], ""),
         "Job" => (&["action", "id", "text"], " "),
         "Ask" => (&["question"], ""),
-        "Tasks" => (&[], ""),
+        "WebFetch" => (&["url"], ""),
+        "tool_search" => (&["query"], ""),
+        "History" => (&["query", "call"], " in "),
+        "Tasks" | "exec" => (&[], ""),
         _ => {
             return fields
                 .iter()
@@ -144,6 +206,8 @@ fn summary(name: &str, parsed: &Value, output: &Output, change: Option<&str>) ->
             )
         }
         "Glob" | "Grep" => counted(results().count(), "file"),
+        "WebFetch" | "History" => counted(results().count(), "line"),
+        "tool_search" => counted(output.found.len(), "tool"),
         "Tasks" => {
             let all = parsed["tasks"].as_array().map(Vec::as_slice).unwrap_or_default();
             format!("{} of {} done", all.iter().filter(|task| task["status"] == "done").count(), all.len())

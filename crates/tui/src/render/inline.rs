@@ -52,3 +52,30 @@ pub fn inline(text: &str, base: Style) -> Line<'static> {
     }
     spans.into()
 }
+
+/// Whether more text could turn some of `line` into emphasis, code, a link or a table.
+pub fn has_loose_mark(line: &Line<'_>) -> bool {
+    let is_code = |span: &&Span| span.style.fg == theme::CODE.fg || span.style == theme::DIM;
+    let loose =
+        |text: &str| text.contains(['*', '`', '[', '<', '|']) || text.contains("~~") || text.starts_with('_');
+    line.iter().filter(|span| !is_code(span)).any(|span| loose(&span.content))
+}
+
+/// `line` without its first `characters` that are not blank, and the blanks around them.
+pub fn skip(mut line: Line<'static>, mut characters: usize) -> Line<'static> {
+    if characters == 0 {
+        return line;
+    }
+    for span in &mut line.spans {
+        let rest = span.content.trim_start_matches(|c: char| {
+            let skipped = characters > 0 || c.is_whitespace();
+            characters = characters.saturating_sub(usize::from(!c.is_whitespace()));
+            skipped
+        });
+        span.content = rest.to_owned().into();
+        if !span.content.is_empty() {
+            break;
+        }
+    }
+    line
+}

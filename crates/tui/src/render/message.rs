@@ -5,7 +5,9 @@ use ratatui::text::{Line, Span};
 use rutter_core::text::one_line;
 use serde_json::Value;
 
-use super::{Lines, clip, counted, theme, wrap};
+use super::{Lines, clip, counted, theme, unescaped, wrap};
+
+const MESSAGE_ROWS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -19,18 +21,25 @@ fn marked(mark: &str, mark_style: Style, text: &str, style: Style, width: u16) -
     wrap(spans.into(), width, "  ".into())
 }
 
-pub fn user_message(text: &str, images: usize, width: u16) -> Lines {
+pub fn user_message(text: &str, images: usize, expanded: bool, width: u16) -> Lines {
     let mut line =
         Line::from(vec![Span::styled("› ", theme::ACCENT), Span::styled(text.trim_end(), theme::USER)]);
     if images > 0 {
         let gap = if text.trim().is_empty() { "" } else { " " };
         line.push_span(Span::styled(format!("{gap}[{}]", counted(images, "image")), theme::DIM));
     }
-    wrap(line, width, "  ".into())
+    let mut lines = wrap(line, width, "  ".into());
+    if !expanded && lines.len() > 2 * MESSAGE_ROWS {
+        let middle = MESSAGE_ROWS - 3..lines.len() - 2;
+        let more = format!("  … {} more lines: ctrl-o shows all", middle.len());
+        lines.splice(middle, [clip(Line::styled(more, theme::DIM), width)]);
+    }
+    lines
 }
 
 /// Folded, it is one line with the start of the thought. Blank reasoning has no lines.
 pub fn reasoning(text: &str, expanded: bool, width: u16) -> Lines {
+    let text = unescaped(text);
     let (text, style) = (text.trim(), theme::DIM.italic());
     match text.lines().next() {
         None => Lines::new(),

@@ -57,15 +57,27 @@ fn conversation(extra: &str, expanded: bool, width: u16) -> Lines {
         ("Job", json!({"action": "stop", "id": "c7"}), Output::ok("[Job c7 stopped]")),
         ("Ask", json!({"question": "Which?"}), Output::ok("The first")),
         ("Tasks", json!({"tasks": list}), Output::ok("Saved")),
+        ("mcp__docs__find", json!({"id": 1}), Output::ok("a\x1b]0;title\x07\x1b[2Jb\n[Cut. Use History.]")),
+        ("WebFetch", json!({"url": "https://example.com"}), Output::ok("# Title\n\nText")),
+        ("tool_search", json!({"query": "weather"}), Output::ok("No tool matches. Try other words")),
+        ("Write", json!({"path": "/x"}), Output::error("denied: the user did not allow it. Do without.")),
+        ("History", json!({"query": "port"}), Output::ok("3: port 9")),
         ("lookup", json!({"query": "x", "limit": 2}), Output::ok(log.clone())),
     ];
-    let mut lines = user_message(&format!("Fix it\nplease{extra}"), 2, width);
+    let mut lines = user_message(&format!("Fix it\nplease{extra}"), 2, expanded, width);
     lines.extend(reasoning(&format!("**Looking**{extra}\n\nIt may be the parser."), expanded, width));
     for (name, arguments, output) in calls {
-        lines.extend(call(name, &arguments.to_string(), CallState::Done(&output), expanded, width));
+        lines.extend(call(name, &arguments.to_string(), CallState::Done(&output), vec![], expanded, width));
     }
-    lines.extend(call("Bash", r#"{"command":"make"}"#, CallState::Running { output: &log }, expanded, width));
-    lines.extend(call(&format!("Edit{extra}"), "{not json", CallState::Waiting, expanded, width));
+    lines.extend(call(
+        "Bash",
+        r#"{"command":"make"}"#,
+        CallState::Running { output: &log },
+        vec![],
+        expanded,
+        width,
+    ));
+    lines.extend(call(&format!("Edit{extra}"), "{not json", CallState::Waiting, vec![], expanded, width));
     lines.extend(tasks(&list, width));
     for level in [Level::Info, Level::Warning, Level::Error] {
         lines.extend(notice(level, &format!("{level:?}{extra}"), width));
@@ -162,6 +174,28 @@ fn a_stream_gives_the_same_lines_however_it_is_split() {
     for _ in 0..1000 {
         stream_in_pieces(&noise(&mut random), 12, &mut random);
     }
+}
+
+#[test]
+fn a_paragraph_leaves_row_by_row_at_any_width() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let prose = "some **bold words** and `co de` in snake_case, 还有汉字。".repeat(30);
+    assert!(stream_in_pieces(&format!("{prose}\n\n- {prose}\n> {prose}"), 9, &mut random) <= 5);
+
+    let (mut stream, mut lines) = (MarkdownStream::default(), Lines::new());
+    let words: Vec<_> = (0..300).map(|number| format!("w{number}")).collect();
+    for word in &words {
+        stream.push(&format!("{word} "));
+        lines.extend(stream.take_finished(random.u16(10..90)));
+    }
+    lines.extend(stream.finish(40));
+    assert_eq!(plain(&lines).split_whitespace().collect::<Vec<_>>(), words);
+}
+
+#[test]
+fn a_long_message_is_folded() {
+    let text = "line\n".repeat(5000);
+    assert_eq!([false, true].map(|expanded| user_message(&text, 0, expanded, 80).len()), [12, 5000]);
 }
 
 #[test]
