@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, Decision, Fact, Head, Input, Message, Outcome, Output, Progress, Session, Settings, Status,
-    tagged, text,
+    CallId, Decision, Direction, Fact, Head, Input, Message, Outcome, Output, Progress, Session, Settings,
+    Status, tagged, text,
 };
 
 /// About a million tokens.
@@ -24,6 +24,12 @@ pub enum Refusal {
     Waiting,
     #[error("it is not waiting for that; it may have been answered already")]
     NotAsked,
+    #[error("it has no turn to {0}")]
+    NothingTo(Direction),
+    #[error("its last turn is unfinished; resume or cancel that first")]
+    Unfinished,
+    #[error("an undo or a redo is half done")]
+    Restoring,
     #[error("it is not running a turn")]
     NotRunning,
     #[error("it has no interrupted turn")]
@@ -74,7 +80,9 @@ impl Session {
             Input::Rename { title } => Fact::SessionRenamed {
                 title: checked_reply(&text::one_line(title, MAX_TITLE_CHARS))?.to_owned(),
             },
-            Input::Configure { mode, model } => Fact::SessionConfigured { mode: *mode, model: model.clone() },
+            Input::Configure { mode, model, graph } => {
+                Fact::SessionConfigured { mode: *mode, model: model.clone(), graph: *graph }
+            }
             Input::Archive { archived } => Fact::SessionArchived { archived: *archived },
             Input::Wake { text } => room.map(|()| Fact::Wake { text: tagged(text) })?,
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {
@@ -111,6 +119,9 @@ impl Session {
 
     /// Whether a run could start now.
     pub fn check_free(&self) -> Result<(), Refusal> {
+        if self.past.restoring.is_some() {
+            return Err(Refusal::Restoring);
+        }
         if self.is_running() {
             return Err(Refusal::Busy);
         }
@@ -131,7 +142,8 @@ impl Session {
 
     /// Whether the turn is interrupted, and a new run would find something to do.
     pub fn can_go_on(&self) -> bool {
-        let has_work = !self.awaits_person() || self.runnable_calls().next().is_some();
+        let has_work =
+            !self.awaits_person() || self.runnable_calls().next().is_some() || self.graph.is_active();
         self.takes_steering() && !self.is_running() && has_work
     }
 
@@ -170,7 +182,7 @@ impl Session {
     /// The system text is fixed, so what has changed since is told at the end.
     fn news(&self, new: &Settings) -> Option<Fact> {
         self.prefix.as_ref()?;
-        let old = self.settings.as_ref();
+        let old = self.told.as_ref();
         let changes = [
             old.is_none_or(|old| old.workspace != new.workspace)
                 .then(|| format!("The workspace is now {}.", new.workspace.display())),

@@ -2,7 +2,8 @@
 
 use crate::session::{Checked, require};
 use crate::{
-    Block, CallId, CallStatus, Exchange, Origin, Output, Permission, Question, Recovery, Step, Stop, text,
+    Block, CallId, CallStatus, Exchange, Millis, Origin, Output, Permission, Question, Recovery, Step, Stop,
+    text,
 };
 
 /// All that is kept of a nested call's result: enough to report it after a crash.
@@ -27,6 +28,7 @@ pub struct OpenCall {
     pub name: String,
     pub arguments: String,
     pub progress: Progress,
+    pub dispatched_at: Millis,
     /// What a person has allowed for this call alone.
     pub granted: Vec<Permission>,
     /// What it has asked a person while it runs.
@@ -59,6 +61,7 @@ impl OpenCall {
             name,
             arguments,
             progress: Progress::Proposed,
+            dispatched_at: 0,
             granted: Vec::new(),
             dialogue: None,
         }

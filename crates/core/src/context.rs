@@ -116,6 +116,12 @@ impl Context {
         Some(())
     }
 
+    pub(crate) fn truncate(&mut self, items: usize) {
+        self.items.truncate(items);
+        self.prompt = self.prompt.filter(|index| *index < items);
+        self.recount();
+    }
+
     fn recount(&mut self) {
         let before = std::mem::replace(&mut self.tokens, self.items.iter().map(Item::tokens).sum());
         self.uncounted = self.uncounted.saturating_mul(self.tokens.min(before)) / before.max(1);

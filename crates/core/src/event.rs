@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use crate::text::keywords;
 use crate::{
-    Approval, Block, CallId, Checkpoint, Digest, Digestion, Grant, Head, Image, InputId, Interruption,
-    Millis, Mode, Outcome, Output, Prefix, Question, Seq, SessionId, Settings, Stop, TurnOptions, Usage,
+    Approval, Block, CallId, Checkpoint, Digest, Digestion, Grant, GraphUse, Head, Image, InputId,
+    Interruption, Millis, Mode, Outcome, Output, Prefix, Question, Restore, Seq, SessionId, Settings, Stop,
+    TaskChange, TaskId, TurnOptions, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,10 @@ pub enum Fact {
     SessionCreated {
         parent: Option<SessionId>,
     },
+    /// The events so far are shared with another session. With a `parent`, this one is a task of its graph.
+    SessionForked {
+        parent: Option<SessionId>,
+    },
     /// The events so far came from a file, so their workspace and mode grant nothing here.
     SessionImported,
     SessionRenamed {
@@ -35,6 +40,7 @@ pub enum Fact {
     SessionConfigured {
         mode: Option<Mode>,
         model: Option<String>,
+        graph: Option<GraphUse>,
     },
     /// An archived session is left out of the list until it is used again.
     SessionArchived {
@@ -128,6 +134,9 @@ pub enum Fact {
     ToolDispatch {
         call: CallId,
         recovery: Recovery,
+        /// The workspace before a call that may change it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        snapshot: Option<Digest>,
     },
     /// T2: on disk before the model sees the result.
     FunctionResponse {
@@ -139,6 +148,9 @@ pub enum Fact {
         /// The text before it was cut for the model.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         whole: Option<String>,
+        /// The workspace after a call that may have changed it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        snapshot: Option<Digest>,
     },
     /// A running call waits for a person's answer.
     QuestionAsked {
@@ -154,6 +166,19 @@ pub enum Fact {
     CallParked {
         call: CallId,
         evidence: String,
+    },
+    /// The workspace as recovery found it, which stands for the end of every call that was cut off.
+    SnapshotRecovered {
+        snapshot: Option<Digest>,
+    },
+    /// On disk before an undo or a redo writes a file.
+    RestoreStarted(Restore),
+    /// Its files are written, and the conversation follows them.
+    RestoreFinished,
+    TaskChanged {
+        task: TaskId,
+        #[serde(flatten)]
+        change: TaskChange,
     },
     /// A piece of versioned session state has its next value.
     StateChanged {
@@ -192,6 +217,14 @@ pub enum Recovery {
     Probe(Probe),
     /// It does nothing but wait for a person's answer, and goes on waiting.
     Question(Question),
+    /// It writes several files by this plan, which recovery carries through.
+    Plan {
+        plan: Digest,
+        /// The tasks' work that it brings.
+        claims: Vec<Seq>,
+    },
+    /// It does nothing but wait for these tasks, or for all, and goes on waiting.
+    Tasks { tasks: Vec<TaskId>, timeout_ms: Option<u64> },
     /// It acts only through calls of its own, which are judged one by one. It is never run again.
     Cell,
     /// Only a person can tell.
@@ -219,7 +252,7 @@ impl Probe {
 impl Recovery {
     /// Such a call cannot be nested.
     pub fn outlasts_a_cell(&self) -> bool {
-        matches!(self, Self::Cell | Self::Question(_))
+        matches!(self, Self::Cell | Self::Question(_) | Self::Tasks { .. })
     }
 }
 
@@ -277,6 +310,7 @@ pub enum Input {
     Configure {
         mode: Option<Mode>,
         model: Option<String>,
+        graph: Option<GraphUse>,
     },
     Rename {
         title: String,
@@ -309,7 +343,7 @@ pub enum Input {
 impl Fact {
     /// A T2 that Rutter or a person gives in place of the tool.
     pub fn response(call: &CallId, output: Output) -> Self {
-        Self::FunctionResponse { call: call.clone(), output, seen: None, whole: None }
+        Self::FunctionResponse { call: call.clone(), output, seen: None, whole: None, snapshot: None }
     }
 
     /// The blobs that this event refers to.

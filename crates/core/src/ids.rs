@@ -60,6 +60,10 @@ macro_rules! id {
 
 id!(SessionId);
 id!(
+    /// Chosen by the supervisor, unique in its session.
+    TaskId
+);
+id!(
     /// Rutter's own name for a tool call, unique in its session.
     CallId
 );

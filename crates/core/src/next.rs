@@ -1,6 +1,6 @@
 //! What a running turn does next.
 
-use crate::{Fact, Interruption, OpenCall, Outcome, Phase, Progress, Repair, Session, Stop};
+use crate::{Fact, Interruption, Millis, OpenCall, Outcome, Phase, Progress, Repair, Session, Stop};
 
 /// A batch that has failed this often, with no success in between, earns a warning.
 const WARN_AT_REPEATS: u32 = 3;
@@ -17,6 +17,10 @@ pub enum Next {
     },
     /// Log these facts and look again.
     Settle(Vec<Fact>),
+    /// Commit, and look again when the log has changed, or at this time.
+    Wait {
+        until: Option<Millis>,
+    },
     /// Log these facts and leave the loop.
     Leave(Vec<Fact>),
 }
@@ -45,7 +49,7 @@ impl Fact {
 impl Session {
     /// `must_stop` is a reason from outside to leave, which yields to open calls and to the turn's own end.
     /// Returns `None` unless a turn is running.
-    pub fn next(&self, must_stop: Option<Fact>) -> Option<Next> {
+    pub fn next(&self, must_stop: Option<Fact>, now: Millis) -> Option<Next> {
         let turn = self.turn.as_ref().filter(|turn| turn.interrupted.is_none())?;
         let mode = self.settings.as_ref().map(|settings| settings.mode);
         let reconfigured = self.chosen.mode.is_some() && self.chosen.mode != mode;
@@ -65,11 +69,28 @@ impl Session {
                         Some(change)
                     }
                     _ if !calls.is_empty() => return Some(Next::Call { calls, stop: batch.stop }),
-                    _ if !self.can_ask() => return Some(Next::Settle(self.give_up_asking())),
+                    _ if let Some(facts) = self.end_wait(now) => return Some(Next::Settle(facts)),
+                    _ if !self.can_ask() && !self.give_up_asking().is_empty() => {
+                        return Some(Next::Settle(self.give_up_asking()));
+                    }
+                    None if self.graph.is_active() => {
+                        return Some(Next::Wait {
+                            until: batch.calls.iter().filter_map(OpenCall::deadline).min(),
+                        });
+                    }
+                    Some(interruption) if self.graph.is_active() => Some(interruption),
                     _ => Some(Fact::RunInterrupted { cause: Interruption::Waiting }),
                 }
             }
             _ if turn.cancel_requested => Some(Fact::ended(Outcome::Cancelled)),
+            // A turn lasts as long as its tasks.
+            Phase::Answered(Stop::Finished) if !steered && let Some(facts) = self.wake_supervisor() => {
+                return Some(Next::Settle(facts));
+            }
+            Phase::Answered(Stop::Finished) if !steered && self.graph.is_active() => match must_stop {
+                None => return Some(Next::Wait { until: None }),
+                must_stop => must_stop,
+            },
             Phase::Answered(stop) if !steered => Some(match stop {
                 Stop::Finished => Fact::ended(Outcome::Completed),
                 Stop::Length => Fact::failed(
@@ -93,6 +114,10 @@ impl Session {
                 Some(facts) if matches!(facts.last(), Some(Fact::SummaryRequest(_))) => Next::Ask(facts),
                 Some(facts) => Next::Settle(facts),
                 None => Next::Ask(self.request(turn.repeats)),
+            },
+            Some(Fact::TurnEnded { .. }) if self.graph.is_active() => match self.stop_tasks() {
+                stops if stops.is_empty() => Next::Wait { until: None },
+                stops => Next::Settle(stops),
             },
             Some(end @ Fact::TurnEnded { .. }) => Next::Leave(self.wind_up(end)),
             Some(interruption) => Next::Leave(vec![interruption]),

@@ -11,6 +11,8 @@ pub enum Evidence {
     File(Option<Digest>),
     /// The file could not be read.
     Unreadable(String),
+    /// The rest of its plan has now been written.
+    CarriedOut,
     /// The end of what a command had printed.
     Output(String),
     None,
@@ -28,7 +30,9 @@ impl OpenCall {
         let judged = match &self.progress {
             Progress::Answered(_)
             | Progress::Parked { .. }
-            | Progress::Dispatched(Recovery::Question(_) | Recovery::Cell) => return None,
+            | Progress::Dispatched(Recovery::Question(_) | Recovery::Tasks { .. } | Recovery::Cell) => {
+                return None;
+            }
             Progress::Asking if self.parent.is_none() => return None,
             Progress::Proposed | Progress::Asking => {
                 Ok(Output::error("not run: Rutter stopped before this call started."))
@@ -37,6 +41,11 @@ impl OpenCall {
                 Ok(Output::error("interrupted: Rutter stopped during this call. It is safe to repeat."))
             }
             Progress::Dispatched(Recovery::Probe(probe)) => judge_file(probe, evidence),
+            Progress::Dispatched(Recovery::Plan { .. }) => match evidence {
+                Evidence::CarriedOut => Ok(Output::ok("All its changes were applied.")),
+                Evidence::Unreadable(why) => Err(format!("It may have been applied in part: {why}")),
+                _ => Err("It may have been applied in part.".to_owned()),
+            },
             Progress::Dispatched(Recovery::Unknown) => Err(match evidence {
                 Evidence::Output(text) => format!("Its output so far:\n{text}"),
                 _ => "No output of it is known.".to_owned(),
@@ -44,7 +53,7 @@ impl OpenCall {
         };
         let call = self.call.clone();
         Some(match judged {
-            Ok(output) => Fact::FunctionResponse { call, output, seen, whole: None },
+            Ok(output) => Fact::FunctionResponse { call, output, seen, whole: None, snapshot: None },
             Err(evidence) => Fact::CallParked { call, evidence },
         })
     }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Approval, Batch, Block, CallId, CallStatus, Context, Dialogue, Digest, Digestion, Event, Exchange, Fact,
-    Grant, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, OpenCall, Outcome, Output,
-    Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId, Settings, Spending, Status, Stop,
-    ToolSpec, TurnOptions, Unsent, Usage, Versioned, estimate_tokens, text, tools_tokens,
+    Grant, Graph, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, OpenCall, Outcome, Output,
+    Past, Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId, Settings, Span, Spending,
+    Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned, estimate_tokens, text, tools_tokens,
 };
 
 /// With the visible tools, well under the 128 that every provider takes.
@@ -28,6 +28,12 @@ pub struct Session {
     pub prefix: Option<Prefix>,
     pub context: Context,
     pub spending: Spending,
+    pub past: Past,
+    pub graph: Graph,
+    /// How the last turn ended, and why.
+    pub last_end: Option<(Outcome, Option<String>)>,
+    /// The settings that the model has been told of.
+    pub(crate) told: Option<Settings>,
     /// The event that each input became.
     pub inputs: BTreeMap<InputId, Seq>,
     pub seen: BTreeMap<String, Seen>,
@@ -56,6 +62,8 @@ pub struct Turn {
     /// Its latest run.
     pub run: Seq,
     pub interrupted: Option<Interruption>,
+    /// Its latest request for a step.
+    pub(crate) last_request: Seq,
     /// Why the last resume was refused.
     pub blocked: Option<String>,
     pub cancel_requested: bool,
@@ -138,10 +146,14 @@ impl Session {
 
     pub fn status(&self) -> Status {
         match &self.turn {
+            None if self.past.restoring.is_some() => Status::Running,
             None if self.backlog().is_some() => Status::Interrupted,
             None => Status::Idle,
             Some(turn) if turn.blocked.is_some() || !self.parked().is_empty() => Status::Parked,
             Some(_) if self.awaits_person() => Status::Waiting,
+            Some(_) if self.is_running() && self.graph.running().any(|task| task.needs_person) => {
+                Status::Waiting
+            }
             Some(turn) if turn.interrupted.is_none() => Status::Running,
             Some(_) => Status::Interrupted,
         }
@@ -183,12 +195,21 @@ impl Session {
             }
         }
         (self.seq, self.at) = (event.seq, event.at);
+        self.graph.apply(event)?;
 
         match &event.fact {
             Fact::SessionCreated { parent } => {
                 (self.summary.parent, self.summary.created_at) = (parent.clone(), event.at);
             }
+            Fact::SessionForked { parent } => self.branch(parent.clone())?,
+            Fact::RestoreStarted(restore) => self.start_restore(*restore)?,
+            Fact::RestoreFinished => self.finish_restore()?,
+            Fact::SnapshotRecovered { snapshot } => {
+                self.past.close_span(None, *snapshot, event.seq, usize::MAX)
+            }
             Fact::SessionImported => {
+                self.forget_past();
+                self.told = None;
                 (self.settings, self.held, self.grants) = (None, true, Vec::new());
                 self.chosen = TurnOptions::default();
                 self.turn.iter_mut().for_each(|turn| turn.grants.clear());
@@ -201,8 +222,13 @@ impl Session {
             Fact::SessionRenamed { title } => {
                 (self.summary.title, self.summary.updated_at) = (title.clone(), event.at)
             }
-            Fact::SessionConfigured { mode, model } => {
-                let choice = TurnOptions { mode: *mode, model: model.clone(), ..TurnOptions::default() };
+            Fact::SessionConfigured { mode, model, graph } => {
+                let choice = TurnOptions {
+                    mode: *mode,
+                    model: model.clone(),
+                    graph: *graph,
+                    ..TurnOptions::default()
+                };
                 self.chosen = choice.or(std::mem::take(&mut self.chosen));
             }
             Fact::SessionArchived { archived } => self.summary.archived = *archived,
@@ -243,7 +269,11 @@ impl Session {
             }
             Fact::ResumeBlocked { reason } => self.stopped()?.blocked = Some(reason.clone()),
             Fact::CancelRequested => self.running()?.cancel_requested = true,
-            Fact::TurnEnded { outcome, .. } => {
+            Fact::TurnEnded { outcome, reason } => {
+                self.last_end = Some((*outcome, reason.clone()));
+                if let Some(turn) = self.past.turns.last_mut() {
+                    turn.ended = Some(event.seq);
+                }
                 require(self.open_calls().is_empty(), "ends a turn with unanswered calls")?;
                 self.turn.take().ok_or("ends no turn")?;
                 self.held = *outcome != Outcome::Completed;
@@ -277,12 +307,14 @@ impl Session {
             }
             Fact::Compacted(checkpoint) => {
                 self.between_steps()?.overflowed = false;
+                self.past.before_rewrite(&self.context);
                 self.context.compact(checkpoint).ok_or("keeps items that are not there")?;
                 self.unsent.retain(|unsent| unsent.message.queued || !unsent.message.compact);
                 self.spending.context_tokens = self.size();
             }
             Fact::ContextRepaired(repair) => {
                 self.between_steps()?;
+                self.past.before_rewrite(&self.context);
                 self.context.repair(*repair);
             }
             Fact::ModelResponse { blocks, stop, usage } => self.take_reply(blocks, *stop, *usage)?,
@@ -313,13 +345,24 @@ impl Session {
                 }
             }
             Fact::ApprovalAnswered { approval, grant } => self.take_grant(*approval, *grant)?,
-            Fact::ToolDispatch { call, recovery } => {
+            Fact::ToolDispatch { call, recovery, snapshot } => {
                 self.running()?;
                 let progress = self.progress(call)?;
                 require(*progress == Progress::Proposed, "dispatches a call again")?;
                 *progress = Progress::Dispatched(recovery.clone());
-                if let Recovery::Probe(probe) = recovery {
-                    self.changed.insert(probe.path.clone(), event.seq);
+                self.open_call(call)?.dispatched_at = event.at;
+                let only =
+                    if let Recovery::Probe(probe) = recovery { Some(probe.path.clone()) } else { None };
+                self.changed.extend(only.clone().map(|path| (path, event.seq)));
+                if self.settings.as_ref().is_some_and(|settings| recovery.may_change_files(settings.mode)) {
+                    self.past.open_span(Span {
+                        call: call.clone(),
+                        before: *snapshot,
+                        after: None,
+                        only,
+                        from: event.seq,
+                        to: None,
+                    });
                 }
             }
             Fact::CallParked { call, evidence } => {
@@ -329,7 +372,8 @@ impl Session {
                 *progress = Progress::Parked { evidence: evidence.clone() };
                 self.open_call(call)?.dialogue = None;
             }
-            Fact::FunctionResponse { call, output, seen, .. } => {
+            Fact::FunctionResponse { call, output, seen, snapshot, .. } => {
+                self.past.close_span(Some(call), *snapshot, event.seq, self.open_calls().len());
                 self.seen.extend(seen.iter().map(|seen| (seen.path.clone(), seen.clone())));
                 self.answer(call, output)?;
             }
@@ -338,7 +382,7 @@ impl Session {
                 require(state.version == current.version + 1, "skips a version")?;
                 *current = state.clone();
             }
-            Fact::InputIgnored { .. } | Fact::Warning { .. } => {}
+            Fact::InputIgnored { .. } | Fact::Warning { .. } | Fact::TaskChanged { .. } => {}
         }
         Ok(())
     }
@@ -363,19 +407,45 @@ impl Session {
 
     fn start_turn(&mut self, settings: &Settings) -> Checked {
         require(self.turn.is_none(), "starts a turn within another")?;
-        let first = self.next_message().ok_or("starts a turn with no message")?.seq;
+        require(self.past.restoring.is_none(), "starts a turn within an undo")?;
+        let first = self.next_message().ok_or("starts a turn with no message")?;
+        let (first, prompt) = (first.seq, text::one_line(&first.message.text, MAX_TITLE_CHARS));
+        self.remember_turn(prompt, settings.workspace.clone());
         self.unsent.iter_mut().for_each(|unsent| unsent.message.queued &= unsent.seq != first);
         self.held = false;
         // Until a message is sent, the model owes nothing.
         let phase = Phase::Answered(Stop::Finished);
         self.turn = Some(Turn { started: self.seq, run: self.seq, phase, ..Turn::default() });
-        self.chosen.model = None;
+        (self.chosen.model, self.chosen.graph) = (None, None);
         self.adopt(settings);
         Ok(())
     }
 
+    /// Keeps the conversation, and nothing that was under way in the other session.
+    fn branch(&mut self, parent: Option<SessionId>) -> Checked {
+        require(self.open_calls().is_empty(), "forks in the middle of a batch")?;
+        (self.turn, self.unsent, self.held) = (None, Vec::new(), false);
+        (self.graph, self.chosen) = Default::default();
+        self.spending = Spending { context_tokens: self.spending.context_tokens, ..Spending::default() };
+        self.past.undone.clear();
+        if parent.is_some() {
+            (self.grants, self.past, self.state, self.last_end) = Default::default();
+            self.summary.title.clear();
+        }
+        self.summary = Summary {
+            parent,
+            created_at: self.at,
+            updated_at: self.at,
+            archived: false,
+            ..self.summary.clone()
+        };
+        Ok(())
+    }
+
     fn send_unsent(&mut self) -> Checked {
+        let seq = self.seq;
         let turn = self.between_steps()?;
+        turn.last_request = seq;
         let is_first = turn.steps == 0 && turn.phase == Phase::Answered(Stop::Finished);
         (turn.phase, turn.digestion, turn.overflowed) = (Phase::Asking, None, false);
         for Unsent { message, .. } in self.unsent.extract_if(.., |unsent| !unsent.message.queued) {
@@ -401,7 +471,7 @@ impl Session {
         self.summary.model.clone_from(&settings.model);
         (self.summary.updated_at, self.summary.archived) = (self.at, false);
         self.chosen.mode = None;
-        self.settings = Some(settings.clone());
+        (self.settings, self.told) = (Some(settings.clone()), Some(settings.clone()));
     }
 
     fn take_reply(&mut self, blocks: &[Block], stop: Stop, usage: Usage) -> Checked {
@@ -451,6 +521,11 @@ impl Session {
     }
 
     fn answer(&mut self, call: &CallId, output: &Output) -> Checked {
+        if let Progress::Dispatched(Recovery::Plan { claims, .. }) = self.progress(call)?.clone()
+            && output.status == CallStatus::Ok
+        {
+            self.past.note_applied(&claims);
+        }
         self.batch()?.answer(call, output.clone())?;
         if let Some(turn) = &mut self.turn {
             turn.approvals.retain(|_, approval| approval.call.as_ref() != Some(call));

@@ -10,6 +10,7 @@ fn settings() -> Settings {
         limits: Limits::default(),
         ask: true,
         keep_jobs: false,
+        graph: GraphUse::Deferred,
         context_window: 100_000,
         price: None,
         date: "2030-01-01".into(),
@@ -25,7 +26,7 @@ fn result(n: u64, output: Output) -> Fact {
 }
 
 fn dispatch(n: u64, recovery: Recovery) -> Fact {
-    Fact::ToolDispatch { call: CallId::nth(n), recovery }
+    Fact::ToolDispatch { call: CallId::nth(n), recovery, snapshot: None }
 }
 
 impl Session {
@@ -53,7 +54,7 @@ impl Session {
 
     /// Takes a step in which the model makes one call for each of `arguments`.
     fn step(&mut self, arguments: &[&str]) {
-        let Some(Next::Ask(facts)) = self.next(None) else { panic!("{:?}", self.next(None)) };
+        let Some(Next::Ask(facts)) = self.next(None, 0) else { panic!("{:?}", self.next(None, 0)) };
         self.log(facts);
         let blocks =
             arguments.iter().map(|_| Block::Call { id: "x".into(), opaque: Default::default() }).collect();
@@ -82,7 +83,7 @@ fn steering_waits_for_the_batch_and_results_keep_the_models_order() {
     session.step(&[]);
     assert_eq!(session.outline(), ["go", "12", "steer", ""]);
 
-    assert_eq!(session.next(None), Some(Next::Leave(vec![Fact::ended(Outcome::Completed)])));
+    assert_eq!(session.next(None, 0), Some(Next::Leave(vec![Fact::ended(Outcome::Completed)])));
     session.log([Fact::ended(Outcome::Completed)]);
     session.log(session.start(settings()).unwrap());
     session.step(&[]);
@@ -94,7 +95,7 @@ fn steering_that_meets_the_answer_gets_a_step() {
     let mut session = Session::begun();
     session.step(&[]);
     session.log([message("also", false)]);
-    assert_eq!(session.next(None), Some(Next::Ask(vec![Fact::ModelRequest])));
+    assert_eq!(session.next(None, 0), Some(Next::Ask(vec![Fact::ModelRequest])));
 }
 
 #[test]
@@ -129,7 +130,7 @@ fn impossible_histories_are_named() {
 #[test]
 fn alternating_failures_are_warned_of_and_then_end_the_turn() {
     let mut session = Session::begun();
-    while matches!(session.next(None), Some(Next::Ask(_))) {
+    while matches!(session.next(None, 0), Some(Next::Ask(_))) {
         session.step(&[["a", "b"][session.calls as usize % 2]]);
         session.log([result(session.calls, Output::error("no"))]);
     }
@@ -215,7 +216,7 @@ fn an_approval_holds_back_later_calls_and_a_once_grant_reaches_no_other() {
     session.log([Fact::ApprovalRequested(approval)]);
     let id = session.seq;
     let waiting = vec![Fact::RunInterrupted { cause: Interruption::Waiting }];
-    assert_eq!(session.next(None), Some(Next::Leave(waiting.clone())));
+    assert_eq!(session.next(None, 0), Some(Next::Leave(waiting.clone())));
     session.log(waiting);
     assert_eq!((session.status(), session.check_idle()), (Status::Waiting, Err(Refusal::Waiting)));
 
@@ -252,7 +253,7 @@ fn nearly_full() -> (Session, Vec<Fact>) {
     session.settings.as_mut().unwrap().context_window = 8192;
     session.log(session.brief(&[("instructions".into(), "Use tabs.".into())]));
     loop {
-        if let Some(Next::Ask(facts)) = session.next(None)
+        if let Some(Next::Ask(facts)) = session.next(None, 0)
             && matches!(facts[..], [Fact::SummaryRequest(_)])
         {
             return (session, facts);
@@ -281,7 +282,7 @@ fn a_checkpoint_carries_what_a_summary_may_forget() {
         ["Little.", "Use tabs.", "/w/changed.rs"].iter().all(|kept| checkpoint.contains(kept)),
         "{checkpoint}"
     );
-    assert_eq!(session.next(None), Some(Next::Ask(vec![Fact::ModelRequest])));
+    assert_eq!(session.next(None, 0), Some(Next::Ask(vec![Fact::ModelRequest])));
 }
 
 #[test]
@@ -289,14 +290,14 @@ fn three_useless_summaries_end_the_asking_and_not_the_session() {
     let (mut session, _) = nearly_full();
     let mut budgets = Vec::new();
     for summary in [String::new(), "long ".repeat(5000), " ".into()] {
-        let Some(Next::Ask(facts)) = session.next(None) else { panic!() };
+        let Some(Next::Ask(facts)) = session.next(None, 0) else { panic!() };
         let [Fact::SummaryRequest(digestion)] = &facts[..] else { panic!() };
         budgets.push(digestion.tokens);
         session.log(facts);
         session.log(session.judge_summary(&summary, Stop::Finished, Usage::default()));
     }
     assert_eq!(budgets, [4914, 2457, 1228]);
-    let Some(Next::Settle(facts)) = session.next(None) else { panic!() };
+    let Some(Next::Settle(facts)) = session.next(None, 0) else { panic!() };
     session.log(facts);
     assert!(session.size() < 2000 && session.outline()[1].contains("No summary could be made"));
 }

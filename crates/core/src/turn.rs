@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::text::keywords;
-use crate::{Effort, Price};
+use crate::{Effort, GraphUse, Price};
 
 keywords! {
     /// How far a turn's tools may reach.
@@ -34,6 +34,8 @@ pub struct TurnOptions {
     /// Whether jobs outlive the turn, and start another when they end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep_jobs: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph: Option<GraphUse>,
     #[serde(flatten)]
     pub limits: Limits,
 }
@@ -61,6 +63,7 @@ pub struct Settings {
     pub limits: Limits,
     pub ask: bool,
     pub keep_jobs: bool,
+    pub graph: GraphUse,
     pub context_window: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
@@ -112,6 +115,7 @@ impl TurnOptions {
             effort: self.effort.or(fallback.effort),
             ask: self.ask.or(fallback.ask),
             keep_jobs: self.keep_jobs.or(fallback.keep_jobs),
+            graph: self.graph.or(fallback.graph),
             limits: Limits {
                 max_steps: self.limits.max_steps.or(fallback.limits.max_steps),
                 timeout_ms: self.limits.timeout_ms.or(fallback.limits.timeout_ms),
@@ -121,7 +125,9 @@ impl TurnOptions {
 }
 
 impl From<Settings> for TurnOptions {
-    fn from(Settings { workspace, mode, model, effort, limits, ask, keep_jobs, .. }: Settings) -> Self {
+    fn from(
+        Settings { workspace, mode, model, effort, limits, ask, keep_jobs, graph, .. }: Settings,
+    ) -> Self {
         Self {
             workspace: Some(workspace),
             mode: Some(mode),
@@ -130,6 +136,7 @@ impl From<Settings> for TurnOptions {
             limits,
             ask: Some(ask),
             keep_jobs: Some(keep_jobs),
+            graph: Some(graph),
         }
     }
 }

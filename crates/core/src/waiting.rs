@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Approval, CallId, Dialogue, Fact, Grant, Interruption, OpenCall, Output, Permission, Progress, Question,
-    Recovery, Refusal, Seq, Session,
+    Recovery, Refusal, Seq, Session, TaskChange,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,10 +34,13 @@ pub enum Passage {
 const MAX_OPEN_APPROVALS: usize = 8;
 
 impl OpenCall {
-    /// Whether nothing is at work on it, and only a person can move it on.
+    /// Whether nothing is at work on it, and only a person or a task can move it on.
     pub fn is_waiting(&self) -> bool {
         self.parent.is_none()
-            && matches!(self.progress, Progress::Asking | Progress::Dispatched(Recovery::Question(_)))
+            && matches!(
+                self.progress,
+                Progress::Asking | Progress::Dispatched(Recovery::Question(_) | Recovery::Tasks { .. })
+            )
     }
 
     fn question(&self) -> Option<&Question> {
@@ -59,6 +62,7 @@ impl Fact {
         matches!(
             self,
             Self::ApprovalRequested(_)
+                | Self::TaskChanged { change: TaskChange::NeedsPerson { .. }, .. }
                 | Self::QuestionAsked { .. }
                 | Self::ToolDispatch { recovery: Recovery::Question(_), .. }
                 | Self::RunInterrupted { cause: Interruption::Waiting }
@@ -160,7 +164,13 @@ impl Session {
                 &approval.map_or(NOBODY_TO_ANSWER.into(), |approval| nobody_to_ask(&approval.permissions)),
             )
         };
-        self.open_calls().iter().filter(|open| open.is_waiting()).map(refuse).collect()
+        self.open_calls()
+            .iter()
+            .filter(|open| {
+                open.is_waiting() && (open.progress == Progress::Asking || open.question().is_some())
+            })
+            .map(refuse)
+            .collect()
     }
 
     /// Settles every call that has not started, and then ends the turn with `end`.

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use rutter_core::{Grant, Input, InputId, Message, Mode, Prompt, Refusal, Seq, Session, SessionId};
-use rutter_protocol::{
-    Caller, CancelTurn, Code, Configure, Delivery, ResumeTurn, RpcError, StartTurn, Submit, Submitted,
-};
-use rutter_store::StoreError;
+use rutter_protocol::{Caller, CancelTurn, Code, Configure, Delivery, ResumeTurn, RpcError, StartTurn, Submit, Submitted, new_input_id};
+use rutter_runtime::Journal;
 
 use crate::driver::Restart;
 use crate::errors::{self, About, blocking};
@@ -48,10 +46,7 @@ impl Host {
         let mut prepared = None;
         if session.is_none() {
             prepared = Some(self.prepare(slot, message.options.clone(), &caller).await?);
-            match self.store.create(id, None).await {
-                Ok(()) | Err(StoreError::Exists(_)) => {}
-                Err(error) => return Err(error).about(id),
-            }
+            Journal::create(&*self.store, id, None).await.about(id)?;
         }
         let mut desk = slot.open().await?;
         let journal = desk.journal.clone();
@@ -100,13 +95,18 @@ impl Host {
         if turn.zip(seen).is_some_and(|(started, seen)| started > seen) {
             return Err(Refusal::NotRunning).about(&id);
         }
-        desk.journal.deliver(&input, &Input::Cancel { turn: turn.unwrap_or(0) }).await.about(&id)?;
+        // A run stops its own children. With no run, that is done here.
+    let orphans: Vec<_> = desk.journal.read(|session| session.graph.running().filter(|_| !session.is_running()).filter_map(|task| task.child.clone()).collect());
+    desk.journal.deliver(&input, &Input::Cancel { turn: turn.unwrap_or(0) }).await.about(&id)?;
         // A repeated cancel may find a later turn running, which is none of its business.
         let spared =
             desk.journal.read(|session| session.turn.as_ref().is_some_and(|turn| !turn.cancel_requested));
         let run_over = desk.run_over.clone();
         drop(desk);
-        if !spared {
+        for session in orphans {
+        Box::pin(self.cancel(CancelTurn { session, id: new_input_id(), seen: None })).await.ok();
+    }
+    if !spared {
             run_over.cancelled().await;
             if turn.is_some() {
                 slot.stop_jobs_unless_kept().await;
@@ -119,7 +119,7 @@ impl Host {
         self: &Arc<Self>,
         Configure { session, id, options }: Configure,
     ) -> Result<(), RpcError> {
-        self.tell(&session, &id, Input::Configure { mode: options.mode, model: options.model }, None).await?;
+        self.tell(&session, &id, Input::Configure { mode: options.mode, model: options.model, graph: options.graph }, None).await?;
         // Kept jobs must not go on writing in a mode that says nothing can.
         if options.mode == Some(Mode::ReadOnly) {
             let slot = self.slot(&session);

@@ -1,21 +1,34 @@
 //! What this machine still shows of the calls that a crash cut off.
 
-use std::path::Path;
+
 
 use async_trait::async_trait;
-use rutter_core::{Evidence, OpenCall, Progress, Recovery, Settings};
+use rutter_core::{Digest, Evidence, OpenCall, Progress, Recovery, Settings};
 use rutter_runtime::Aftermath;
 
 use crate::prepare::identify;
+use crate::recorder::recorder;
+use crate::slot::Slot;
 
-/// The session's folder in the State Root.
-pub(crate) struct Leftovers<'a>(pub(crate) &'a Path);
+pub(crate) struct Leftovers<'a>(pub(crate) &'a Slot);
 
 #[async_trait]
 impl Aftermath for Leftovers<'_> {
+    async fn snapshot(&self, settings: &Settings) -> Option<Digest> {
+        identify(&settings.workspace).ok().filter(|(_, found)| *found == settings.workspace_id)?;
+        recorder(&self.0.snapshots, settings).snapshot(None, &Default::default()).await.ok()?.0
+    }
+
+    async fn carry_out(&self, plan: Digest) -> Result<(), String> {
+        self.0.snapshots.carry_out(plan).await.map_err(|error| error.to_string())
+    }
+
     async fn evidence(&self, open: &OpenCall, settings: &Settings) -> Evidence {
+    if let Progress::Dispatched(Recovery::Plan { plan, .. }) = &open.progress {
+        return self.carry_out(*plan).await.map_or_else(Evidence::Unreadable, |()| Evidence::CarriedOut);
+    }
         let (workspace, identity) = (settings.workspace.clone(), settings.workspace_id.clone());
-        let (folder, call, progress) = (self.0.to_owned(), open.call.clone(), open.progress.clone());
+        let (folder, call, progress) = (self.0.folder.clone(), open.call.clone(), open.progress.clone());
         let look = move || match progress {
             // A file that is absent with its whole folder tells nothing.
             Progress::Dispatched(Recovery::Probe(_))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rutter_core::{Input, Interruption, Refusal, Seq, Session, TurnOptions};
-use rutter_protocol::{Caller, Code, RpcError, new_input_id};
+use rutter_protocol::{Caller, Code, RpcError, new_input_id, view};
 use rutter_runtime::{NetworkGate, Run};
 use rutter_tools::Halted;
 use tokio_util::sync::CancellationToken;
@@ -77,7 +77,15 @@ impl Host {
                     "its turn uses the tool {tool}, which is gone. Send a new message instead"
                 )));
             }
-            desk.await_old_processes().await?;
+            if !settings.ask {
+        for child in journal.read(|session| session.graph.running().filter_map(|task| task.child.clone()).collect::<Vec<_>>()) {
+            let calls = self.state(&child).await.map(|state| state.parked).unwrap_or_default();
+            if !calls.is_empty() {
+                return Err(Code::PARKED.because(view::parked_calls(&child, &calls)));
+            }
+        }
+    }
+    desk.await_old_processes().await?;
             Ok((settings, run))
         };
         let (settings, run) = match checked.await {

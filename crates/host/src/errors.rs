@@ -29,11 +29,13 @@ fn refused(session: &SessionId, refusal: Refusal) -> RpcError {
         Refusal::Busy => Code::BUSY.because(format!(
             "session {session} is running a turn; wait for it, or run `rutter cancel {session}`"
         )),
-        Refusal::NotRunning | Refusal::NothingToResume => {
+        Refusal::NotRunning | Refusal::NothingToResume | Refusal::NothingTo(_) => {
             Code::NO_TURN.because(format!("session {session}: {refusal}"))
         }
         Refusal::NotParked(_) | Refusal::NotAsked | Refusal::Sent => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
         Refusal::Waiting => Code::BUSY.because(format!("session {session} is waiting for a person; see `rutter pending {session}`, or run `rutter cancel {session}`")),
+Refusal::Unfinished => Code::BUSY.because(format!("session {session}: {refusal}")),
+Refusal::Restoring => Code::BUSY.because(format!("session {session}: {refusal}; `rutter undo {session}` finishes it")),
 Refusal::QueueFull => Code::BUSY.because(refusal),
         Refusal::Blank | Refusal::TooLarge | Refusal::LongReply => Code::INVALID_PARAMS.because(refusal),
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rutter_snapshot::{Snapshots};
 use parking_lot::Mutex;
 use rutter_core::{Millis, SessionId};
 use rutter_models::Http;
@@ -25,6 +26,7 @@ pub(crate) struct Host {
     pub(crate) real_root: PathBuf,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) http: Http,
+pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) mcp: Mcp,
     pub(crate) launcher: Launcher,
     pub(crate) authorities: Arc<Authorities>,
@@ -56,7 +58,8 @@ impl Host {
         Self {
             identity: HostStatus::of_this_binary(&root),
             real_root: root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned()),
-            root,
+            snapshots: Arc::new(Snapshots::new(store.clone(), root.path().to_owned())),
+root,
             store,
             launcher,
             http: Http::default(),

@@ -2,6 +2,10 @@
 
 mod admission;
 mod aftermath;
+mod apply;
+mod recorder;
+mod children;
+mod copies;
 mod connection;
 mod driver;
 mod errors;

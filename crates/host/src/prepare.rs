@@ -6,12 +6,15 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use rutter_config::Config;
-use rutter_core::{Env, Limits, Mode, Prefix, Session, Settings, TurnOptions};
+use rutter_core::{Env, GraphUse, Limits, Mode, Prefix, Session, Settings, TurnOptions};
 use rutter_protocol::{Caller, Code, Preview, RpcError, new_input_id};
-use rutter_runtime::{Run, system_prompt};
+use rutter_runtime::{Budget, Run, system_prompt};
 use rutter_sandbox::{Places, Policy, Sandbox};
 
 use crate::admission::target;
+use crate::apply::apply_tool;
+use crate::children::Family;
+use crate::recorder::recorder;
 use crate::errors::{self, blocking};
 use crate::host::Host;
 use crate::instructions;
@@ -45,7 +48,8 @@ impl Host {
     ) -> Result<(Settings, Run), RpcError> {
         let (host, caller) = (self.clone(), caller.clone());
         let (id, sandbox, session) = (slot.place.id.clone(), slot.sandbox.clone(), slot.folder.clone());
-        blocking(move || {
+        let (feed, family_budget) = (slot.place.feed.clone(), slot.family_budget.lock().clone());
+blocking(move || {
             let config = Config::load(host.root.path()).map_err(errors::config)?;
             let choice = config
                 .choose(options.model.as_deref(), options.effort, &caller.env)
@@ -67,6 +71,7 @@ impl Host {
                 limits: options.limits,
                 ask: options.ask.unwrap_or(false),
                 keep_jobs: options.keep_jobs.unwrap_or(false),
+graph: options.graph.unwrap_or_default(),
                 context_window: rutter_models::context_window(&choice.origin, &choice.tuning),
                 price: rutter_models::price(&choice.origin, &choice.tuning),
                 date: jiff::ZonedDateTime::now().date().to_string(),
@@ -83,7 +88,7 @@ impl Host {
             let (mut briefings, file_warnings) =
                 instructions::briefings(root, workspace, env, &policy, settings.context_window);
             warnings.extend(server_warnings.into_iter().chain(file_warnings));
-            let (tools, deferred) = toolbox(sandbox, servers);
+            let (tools, deferred) = toolbox(&host, sandbox, servers, settings.graph);
             briefings.push(("deferred tools".to_owned(), deferred.inventory()));
 
             let in_repository = settings.workspace.ancestors().any(|folder| folder.join(".git").exists());
@@ -100,7 +105,10 @@ impl Host {
                 origin: choice.origin,
             };
             let model = host.http.model(choice.endpoint, &prefix.origin.model, &caller.env);
-            let run = Run {
+            let own_budget = || Arc::new(Budget::new(config.unattended_token_budget, feed));
+    let budget = family_budget.filter(|budget| !budget.spent.is_cancelled()).unwrap_or_else(own_budget);
+    let family = Family { host: host.clone(), parent: id, settings: settings.clone(), caller: caller.clone(), budget: budget.clone() };
+    let run = Run {
                 model: model.map_err(|error| Code::CONFIG.because(error))?,
                 prefix,
                 tools,
@@ -111,7 +119,10 @@ impl Host {
                 deferred,
                 authorities: host.authorities.clone(),
                 max_requests: choice.max_requests as usize,
-                unattended_budget: config.unattended_token_budget,
+                budget,
+recorder: recorder(&host.snapshots, &settings),
+children: Arc::new(family),
+graph_budget: config.graph_token_budget,
                 shutdown: host.stopping.clone(),
             };
             Ok((settings, run))
@@ -121,8 +132,10 @@ impl Host {
 }
 
 /// The tools that are visible from the first step, and the rest.
-fn toolbox(sandbox: Arc<Sandbox>, servers: Vec<Arc<dyn Shelf>>) -> (Vec<Arc<dyn Tool>>, Catalog) {
-    let rare = vec![tools::fetch_tool(sandbox.clone()), tools::history_tool()];
+fn toolbox(host: &Host, sandbox: Arc<Sandbox>, servers: Vec<Arc<dyn Shelf>>, graph: GraphUse) -> (Vec<Arc<dyn Tool>>, Catalog) {
+    let graph_tools = |wanted| tools::graph_tools().into_iter().chain([apply_tool(host.snapshots.clone())]).filter(move |_| graph == wanted);
+    let mut rare = vec![tools::fetch_tool(sandbox.clone()), tools::history_tool()];
+    rare.extend(graph_tools(GraphUse::Deferred));
     let built_in: Arc<dyn Shelf> = Arc::new(FixedShelf { category: "built-in".into(), tools: rare });
     let deferred = Catalog([built_in].into_iter().chain(servers).collect());
 
@@ -134,6 +147,7 @@ fn toolbox(sandbox: Arc<Sandbox>, servers: Vec<Arc<dyn Shelf>>) -> (Vec<Arc<dyn 
     ]);
     visible.push(tools::job_tool(sandbox));
     visible.extend(tools::person_tools());
+visible.extend(graph_tools(GraphUse::Visible));
     (visible, deferred)
 }
 

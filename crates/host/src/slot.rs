@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rutter_snapshot::{Snapshots};
 use rutter_core::{Interruption, Seq, SessionId};
 use rutter_protocol::{Caller, Code, RpcError};
-use rutter_runtime::{Feed, Journal, Place};
+use rutter_runtime::{Budget, Feed, Journal, Place};
 use rutter_sandbox::Sandbox;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +28,9 @@ pub(crate) struct Slot {
     pub(crate) folder: PathBuf,
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) drivers: TaskTracker,
+/// Set by its supervisor's run, if it is a task.
+pub(crate) family_budget: parking_lot::Mutex<Option<Arc<Budget>>>,
+pub(crate) snapshots: Arc<Snapshots>,
     kept: Mutex<Kept>,
 }
 
@@ -59,6 +63,8 @@ impl Slot {
             sandbox: Arc::new(Sandbox::new(host.launcher.clone(), folder.clone())),
             folder,
             drivers: TaskTracker::new(),
+family_budget: Default::default(),
+snapshots: host.snapshots.clone(),
             kept: Mutex::default(),
         }
     }
@@ -75,7 +81,7 @@ impl Slot {
             None => {
                 // Recovery judges calls that have ended, so a halted run must finish first.
                 run_over.cancelled().await;
-                let journal = Journal::open(self.place.clone(), &Leftovers(&self.folder)).await;
+                let journal = Journal::open(self.place.clone(), &Leftovers(self)).await;
                 kept.journal.insert(journal.about(&self.place.id)?).clone()
             }
         };

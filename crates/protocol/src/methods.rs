@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 pub use rutter_core::ContextShare;
 use rutter_core::{
-    CallId, Decision, Delta, Digest, Env, Event, Grant, Head, Image, InputId, Job, Message, ParkedCall,
-    Prompt, Seq, SessionId, Settings, Spending, Summary, TurnOptions, Unsent,
+    CallId, Decision, Delta, Digest, Env, Event, Grant, Graph, Head, Image, InputId, Job, Message,
+    ParkedCall, Prompt, Seq, SessionId, Settings, Spending, Summary, TurnOptions, Unsent,
 };
 use serde::{Deserialize, Serialize};
 
@@ -256,6 +256,8 @@ pub struct State {
     /// Accepted, but not yet sent to the model.
     pub unsent: Vec<Unsent>,
     pub spending: Spending,
+    /// A task that `needs_person` has prompts or parked calls in its child's state.
+    pub graph: Graph,
     /// The task list: null, or an array of `{text, status}` with status `pending`, `in_progress` or `done`.
     pub tasks: serde_json::Value,
 }

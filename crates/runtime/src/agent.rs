@@ -1,6 +1,5 @@
 //! The loop: ask the state what is next, commit, act.
 
-use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::dispatch::Dispatcher;
 use crate::request::{RequestBuilder, Unseen};
-use crate::{Journal, Update};
+use crate::scheduler::schedule;
+use crate::{Budget, Children, Journal, Recorder, Update};
 
 /// All that a run is handed.
 pub struct Run {
@@ -32,8 +32,11 @@ pub struct Run {
     pub authorities: Arc<Authorities>,
     /// How many requests the provider may be sent at once, by all sessions.
     pub max_requests: usize,
-    /// The tokens that may be spent while nobody watches.
-    pub unattended_budget: u64,
+    pub budget: Arc<Budget>,
+    pub recorder: Arc<dyn Recorder>,
+    pub children: Arc<dyn Children>,
+    /// The tokens that the turn's tasks may spend.
+    pub graph_budget: u64,
     /// Interrupts the run, so that it can be resumed.
     pub shutdown: CancellationToken,
 }
@@ -82,7 +85,6 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
         must_stop: &must_stop,
         failures: 0,
         refused: None,
-        unattended_tokens: 0,
     };
     let time_limit = async {
         let Some(limit_ms) = settings.limits.timeout_ms else { return std::future::pending().await };
@@ -92,16 +94,31 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
             Duration::from_millis(limit_ms)
         ))
     };
-    let mut drive = pin!(agent.drive());
-    let reason = tokio::select! {
-        biased;
-        () = run.shutdown.cancelled() => Fact::RunInterrupted { cause: Interruption::Shutdown },
-        reason = time_limit => reason,
-        result = &mut drive => return result,
+    let watch = async {
+        let halt = async {
+            let reason = tokio::select! {
+                biased;
+                () = run.shutdown.cancelled() => Fact::RunInterrupted { cause: Interruption::Shutdown },
+                reason = time_limit => reason,
+            };
+            must_stop.get_or_init(|| reason);
+            stop.cancel();
+            journal.nudge();
+        };
+        let pause = async {
+            run.budget.spent.cancelled().await;
+            journal.nudge();
+        };
+        tokio::join!(biased; halt, pause);
     };
-    must_stop.get_or_init(|| reason);
-    stop.cancel();
-    drive.await
+    let over = CancellationToken::new();
+    let drive = async {
+        let _over = over.drop_guard_ref();
+        agent.drive().await
+    };
+    let scheduler = schedule(&journal, &run.children, run.graph_budget, &over);
+    let (_, driven, scheduled) = tokio::join!(biased; over.run_until_cancelled(watch), drive, scheduler);
+    driven.and(scheduled)
 }
 
 struct Agent<'a> {
@@ -116,28 +133,40 @@ struct Agent<'a> {
     failures: u32,
     /// A request that was refused for good, which a repair must have changed.
     refused: Option<(Bytes, ModelError)>,
-    unattended_tokens: u64,
 }
 
 impl Agent<'_> {
     async fn drive(&mut self) -> Result<(), Halted> {
         loop {
-            let next = self.journal.decide(|draft| {
+            let mut changes = self.journal.changes();
+            let paused = self
+                .run
+                .budget
+                .spent
+                .is_cancelled()
+                .then_some(Fact::RunInterrupted { cause: Interruption::Budget });
+            let (next, now) = self.journal.decide(|draft| {
                 draft.stage(self.builder.prefix_unless_logged(&draft.session).map(Fact::Prefix));
-                let next = draft.session.next(self.must_stop.get().cloned());
+                let next = draft.session.next(self.must_stop.get().cloned().or(paused), draft.now);
                 match &next {
                     Some(Next::Ask(facts) | Next::Settle(facts) | Next::Leave(facts)) => {
                         draft.stage(facts.clone())
                     }
-                    Some(Next::Call { .. }) | None => {}
+                    Some(Next::Call { .. } | Next::Wait { .. }) | None => {}
                 }
-                next
+                (next, draft.now)
             })?;
             match next {
                 Some(Next::Ask(_)) => self.ask().await?,
                 // The reply and its calls go to disk with the first T1.
                 Some(Next::Call { calls, stop }) => self.dispatcher.batch(calls, stop).await?,
                 Some(Next::Settle(_)) => {}
+                Some(Next::Wait { until }) => {
+                    self.journal.commit().await?;
+                    let patience =
+                        until.map_or(Duration::MAX, |until| Duration::from_millis(until.saturating_sub(now)));
+                    tokio::time::timeout(patience, changes.changed()).await.ok();
+                }
                 Some(Next::Leave(_)) | None => return self.journal.commit().await,
             }
         }
@@ -178,12 +207,7 @@ impl Agent<'_> {
         is_summary: bool,
     ) -> Result<(), Halted> {
         self.failures = 0;
-        let watched = self.journal.feed.is_watched();
-        self.unattended_tokens =
-            if watched { 0 } else { self.unattended_tokens.saturating_add(usage.fresh()) };
-        if self.unattended_tokens > self.run.unattended_budget {
-            self.must_stop.get_or_init(|| Fact::RunInterrupted { cause: Interruption::Budget });
-        }
+        self.run.budget.spend(usage.fresh(), &self.journal.feed);
         self.journal.decide(|draft| {
             if is_summary {
                 return draft.stage(draft.session.judge_summary(&spoken(&blocks), stop, usage));

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rutter_core::{
-    Approval, Fact, MAX_RESULT_BYTES, NOBODY_TO_ANSWER, OpenCall, Output, Recovery, STOPPED_BEFORE_START,
-    Stop, nobody_to_ask, text,
+    Approval, Digest, Fact, MAX_RESULT_BYTES, NOBODY_TO_ANSWER, OpenCall, Output, Recovery,
+    STOPPED_BEFORE_START, Stop, nobody_to_ask, text,
 };
 use rutter_tools::{
     Access, Call, Context, Dispatched, Done, Halted, Lease, Needs, Reach, Resource, Tool, ToolError,
@@ -25,6 +26,17 @@ const SEARCH_TIME_LIMIT: Duration = Duration::from_mins(2);
 const LEAST_RESULT_BYTES: u64 = 1000;
 const MAX_WHOLE_BYTES: usize = 8 << 20;
 
+/// Takes snapshots of a run's workspace.
+#[async_trait]
+pub trait Recorder: Send + Sync {
+    /// `file` is held even if it is ignored. Also gives warnings for the person, who is told why if there is none.
+    async fn snapshot(
+        &self,
+        file: Option<&str>,
+        cancel: &CancellationToken,
+    ) -> Result<(Option<Digest>, Vec<String>), Halted>;
+}
+
 pub(crate) struct Dispatcher {
     pub(crate) journal: Arc<Journal>,
     pub(crate) run: Arc<Run>,
@@ -37,6 +49,10 @@ pub(crate) struct Dispatcher {
 pub(crate) struct Line {
     writes: Vec<CancellationToken>,
     searches: Vec<CancellationToken>,
+    /// Every call that is no command.
+    files: Vec<CancellationToken>,
+    /// The last that could write any file.
+    barrier: Option<CancellationToken>,
 }
 
 /// A valid call with its place in line.
@@ -153,13 +169,22 @@ impl Dispatcher {
         let ended = CancellationToken::new();
         line.writes.retain(|earlier| !earlier.is_cancelled());
         line.searches.retain(|earlier| !earlier.is_cancelled());
+        line.files.retain(|earlier| !earlier.is_cancelled());
         let claim = |file, access| Some(self.run.authorities.enqueue(Resource::File(file), access));
         let (lease, after) = match call.reach() {
             Reach::Nothing => (None, Vec::new()),
-            Reach::ReadsFile(file) => (claim(file, Access::Shared { limit: usize::MAX }), Vec::new()),
+            Reach::ReadsFile(file) => {
+                (claim(file, Access::Shared { limit: usize::MAX }), line.barrier.iter().cloned().collect())
+            }
             Reach::WritesFile(file) => {
                 line.writes.push(ended.clone());
                 (claim(file, Access::Exclusive), line.searches.clone())
+            }
+            Reach::WritesTree => {
+                let after = line.files.clone();
+                (line.writes, line.searches) = (vec![ended.clone()], vec![ended.clone()]);
+                line.barrier = Some(ended.clone());
+                (None, after)
             }
             Reach::ReadsTree => {
                 line.searches.push(ended.clone());
@@ -167,6 +192,9 @@ impl Dispatcher {
             }
             Reach::Unknown | Reach::Server { .. } | Reach::Script => (None, line.writes.clone()),
         };
+        if !matches!(call.reach(), Reach::Nothing | Reach::Unknown | Reach::Server { .. } | Reach::Script) {
+            line.files.push(ended.clone());
+        }
         Queued { call, lease, after, ended }
     }
 
@@ -176,10 +204,11 @@ impl Dispatcher {
         queued: Result<Queued, ToolError>,
         context: &Context,
     ) -> Result<Option<Done>, Halted> {
+        let mut snapshot = None;
         let (result, lease, _ended) = match queued {
             Ok(Queued { call, mut lease, after, ended }) => {
                 let ended = ended.drop_guard();
-                (self.execute(call, &mut lease, after, context).await, lease, Some(ended))
+                (self.execute(call, &mut lease, &mut snapshot, after, context).await, lease, Some(ended))
             }
             Err(refusal) => (Err(refusal), None, None),
         };
@@ -190,7 +219,7 @@ impl Dispatcher {
             Err(ToolError::Halted(halted)) => return Err(self.journal.halt(halted)),
         };
         let last = self.journal.decide(|draft| {
-            draft.stage([response(&done, context)]);
+            draft.stage([response(&done, snapshot, context)]);
             draft.release_after_commit(lease);
             draft.session.open_calls().is_empty()
         })?;
@@ -205,6 +234,7 @@ impl Dispatcher {
         &self,
         mut call: Box<dyn Call>,
         lease: &mut Option<Lease>,
+        snapshot: &mut Option<Digest>,
         after: Vec<CancellationToken>,
         context: &Context,
     ) -> Result<Done, ToolError> {
@@ -229,32 +259,56 @@ impl Dispatcher {
         let stopped = || ToolError::Failed(STOPPED_BEFORE_START.to_owned());
         context.cancel.run_until_cancelled(acquire).await.ok_or_else(stopped)?;
         let recovery = call.prepare(context).await?;
-        if context.cancel.is_cancelled() {
-            return Err(stopped());
-        }
+
         if matches!(recovery, Recovery::Question(_)) && !self.can_ask() {
             return Err(ToolError::Failed(NOBODY_TO_ANSWER.to_owned()));
         }
         if context.is_nested() && recovery.outlasts_a_cell() {
             return Err(ToolError::Failed("this tool cannot be called from exec.".to_owned()));
         }
-        let dispatched = Dispatched::commit(context, recovery).await?;
-        let mut running = call.run(context, dispatched);
-        if reach != Reach::ReadsTree {
-            return running.await;
+        let recorded = recovery.may_change_files(context.policy.mode());
+        let file = if let Recovery::Probe(probe) = &recovery { Some(probe.path.clone()) } else { None };
+        let before = if recorded { self.snapshot(file.as_deref(), &context.cancel).await? } else { None };
+        if context.cancel.is_cancelled() {
+            return Err(stopped());
         }
-        if let Ok(result) = tokio::time::timeout(SEARCH_TIME_LIMIT, &mut running).await {
-            return result;
+        let dispatched = Dispatched::commit(context, recovery, before).await?;
+        let running = call.run(context, dispatched);
+        let result =
+            if reach == Reach::ReadsTree { limit_search(running, context).await } else { running.await };
+        // A call that was cancelled may have changed files too.
+        if before.is_some() {
+            *snapshot = self.snapshot(file.as_deref(), &CancellationToken::new()).await?;
         }
-        context.cancel.cancel();
-        let seconds = SEARCH_TIME_LIMIT.as_secs();
-        running.await.map_err(|error| match error {
-            ToolError::Failed(_) => {
-                ToolError::Failed(format!("stopped after {seconds} s; search a smaller path."))
-            }
-            halted => halted,
-        })
+        result
     }
+
+    async fn snapshot(
+        &self,
+        file: Option<&str>,
+        cancel: &CancellationToken,
+    ) -> Result<Option<Digest>, Halted> {
+        let (snapshot, warnings) = self.run.recorder.snapshot(file, cancel).await?;
+        self.journal.stage(warnings.into_iter().map(|text| Fact::Warning { text }))?;
+        Ok(snapshot)
+    }
+}
+
+async fn limit_search(
+    mut running: impl Future<Output = Result<Done, ToolError>> + Unpin,
+    context: &Context,
+) -> Result<Done, ToolError> {
+    if let Ok(result) = tokio::time::timeout(SEARCH_TIME_LIMIT, &mut running).await {
+        return result;
+    }
+    context.cancel.cancel();
+    let seconds = SEARCH_TIME_LIMIT.as_secs();
+    running.await.map_err(|error| match error {
+        ToolError::Failed(_) => {
+            ToolError::Failed(format!("stopped after {seconds} s; search a smaller path."))
+        }
+        halted => halted,
+    })
 }
 
 /// Arguments are never repaired: a call that was cut short may look whole once it is closed.
@@ -271,7 +325,7 @@ fn arguments(open: &OpenCall, stop: Stop) -> Result<Value, ToolError> {
 }
 
 /// A result is bounded when it is first written, since what the model was sent never changes.
-fn response(done: &Done, context: &Context) -> Fact {
+fn response(done: &Done, snapshot: Option<Digest>, context: &Context) -> Fact {
     let (call, mut output, mut seen, mut whole) =
         (context.call.clone(), done.output.clone(), done.seen.clone(), None);
     if output.text.trim().is_empty() {
@@ -285,5 +339,5 @@ fn response(done: &Done, context: &Context) -> Fact {
             (seen, whole) = (None, Some(text::clip(&text, MAX_WHOLE_BYTES).into_owned()));
         }
     }
-    Fact::FunctionResponse { call, output, seen, whole }
+    Fact::FunctionResponse { call, output, seen, whole, snapshot }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rutter_core::{
-    CallId, Delta, Dialogue, Digest, Event, Fact, Head, InputId, Millis, OpenCall, Question, Recovery, Seen,
-    Seq, Session, SessionId, Summary, Versioned,
+    CallId, Delta, Dialogue, Digest, Event, Fact, Graph, Head, InputId, Millis, OpenCall, Order, Question,
+    Recovery, Seen, Seq, Session, SessionId, Summary, TaskId, Versioned, Work,
 };
 use rutter_store::{Commit, Epoch, Record, Store, StoreError};
 use rutter_tools::{Halted, Lease, SessionAccess, ToolError};
@@ -40,7 +40,7 @@ pub(crate) struct Draft {
     pub(crate) head: Head,
     /// Tells the current run to stop.
     pub(crate) stop: CancellationToken,
-    now: Millis,
+    pub(crate) now: Millis,
     staged: Staged,
     halted: Option<Halted>,
 }
@@ -59,6 +59,10 @@ struct Written {
 }
 
 impl Draft {
+    pub(crate) fn is_halted(&self) -> bool {
+        self.halted.is_some()
+    }
+
     pub(crate) fn stage(&mut self, facts: impl IntoIterator<Item = Fact>) {
         facts.into_iter().for_each(|fact| self.stage_event(None, fact));
     }
@@ -220,13 +224,19 @@ impl Journal {
         reason
     }
 
-    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+    /// Ticks whenever the log has changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
+    }
+
+    /// Has whoever waits for a change look again.
+    pub(crate) fn nudge(&self) {
+        self.changes.send_replace(());
     }
 
     pub(crate) fn publish(&self, update: Update) {
         if !matches!(update, Update::Delta(_)) {
-            self.changes.send_replace(());
+            self.nudge();
         }
         self.feed.send(update);
     }
@@ -292,8 +302,26 @@ impl SessionAccess for Journal {
         read.await.map_err(|error: StoreError| ToolError::Failed(error.to_string()))
     }
 
-    async fn commit_dispatch(&self, call: &CallId, recovery: Recovery) -> Result<(), Halted> {
-        self.stage([Fact::ToolDispatch { call: call.clone(), recovery }])?;
+    fn graph(&self) -> Graph {
+        self.read(|session| session.graph.clone())
+    }
+
+    fn unapplied_work(&self, tasks: &[TaskId]) -> Vec<Work> {
+        self.read(|session| session.unapplied_work(tasks))
+    }
+
+    fn direct(&self, order: Order) -> Result<(), ToolError> {
+        self.decide(|draft| draft.session.judge_order(order).map(|facts| draft.stage(facts)))?
+            .map_err(ToolError::Failed)
+    }
+
+    async fn commit_dispatch(
+        &self,
+        call: &CallId,
+        recovery: Recovery,
+        snapshot: Option<Digest>,
+    ) -> Result<(), Halted> {
+        self.stage([Fact::ToolDispatch { call: call.clone(), recovery, snapshot }])?;
         self.commit_with_siblings().await
     }
 }

@@ -1,6 +1,7 @@
 //! The one loop and the one dispatcher. The log, the model, the tools and the clock are handed in.
 
 mod agent;
+mod budget;
 mod dispatch;
 mod feed;
 mod gate;
@@ -10,14 +11,18 @@ mod owner;
 mod prompt;
 mod replay;
 mod request;
+mod scheduler;
 
 pub use agent::*;
+pub use budget::*;
+pub use dispatch::Recorder;
 pub use feed::*;
 pub use gate::*;
 pub use journal::*;
 pub use owner::*;
 pub use prompt::*;
 pub use replay::*;
+pub use scheduler::*;
 
 use rutter_core::Refusal;
 use rutter_store::StoreError;

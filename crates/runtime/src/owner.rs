@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rutter_core::{
-    Evidence, Fact, Input, InputId, Interruption, Message, OpenCall, Refusal, Seq, SessionId, Settings,
-    Status, Summary,
+    Digest, Evidence, Fact, Input, InputId, Interruption, Message, OpenCall, Refusal, Restore, Seq,
+    SessionId, Settings, Status, Summary,
 };
-use rutter_store::{Commit, Epoch, Store, StoreError};
+use rutter_store::{Base, Commit, Epoch, Store, StoreError};
 use rutter_tools::Halted;
 
 use crate::{Clock, Error, Feed, Journal, Replay, Update};
@@ -25,6 +25,11 @@ pub struct Place {
 #[async_trait]
 pub trait Aftermath: Send + Sync {
     async fn evidence(&self, call: &OpenCall, settings: &Settings) -> Evidence;
+
+    async fn snapshot(&self, settings: &Settings) -> Option<Digest>;
+
+    /// Writes whatever of the plan is not yet written.
+    async fn carry_out(&self, plan: Digest) -> Result<(), String>;
 }
 
 impl Journal {
@@ -46,6 +51,8 @@ impl Journal {
         }
         let journal = Arc::new(Self::new(place, epoch, replay.session, replay.head));
         journal.recover(aftermath).await?;
+        // If this fails, the next `undo` tries again and says why.
+        journal.finish_restore(aftermath).await?.ok();
         journal.drain_inbox().await?;
         Ok(journal)
     }
@@ -59,6 +66,10 @@ impl Journal {
         for call in self.read(|session| session.open_calls().to_vec()) {
             facts.extend(call.verdict(aftermath.evidence(&call, &settings).await));
         }
+        // After the evidence, as a plan is carried through for that.
+        if self.read(|session| session.past.has_open_span()) {
+            facts.insert(1, Fact::SnapshotRecovered { snapshot: aftermath.snapshot(&settings).await });
+        }
         self.decide(|draft| {
             draft.stage(facts);
             draft.stage(draft.session.settle_cells());
@@ -66,6 +77,55 @@ impl Journal {
             let cancel = cancelled.map(|turn| Input::Cancel { turn: turn.started });
             draft.stage(cancel.and_then(|cancel| draft.session.admit(&cancel).ok()).unwrap_or_default());
         })
+    }
+
+    /// Takes a turn back, or puts it back. The inner error says why its files are not all written.
+    pub async fn restore(
+        &self,
+        restore: Restore,
+        aftermath: &dyn Aftermath,
+    ) -> Result<Result<(), String>, Error> {
+        self.decide(|draft| draft.session.begin_restore(restore).map(|start| draft.stage([start])))??;
+        self.commit().await?;
+        Ok(self.finish_restore(aftermath).await?)
+    }
+
+    pub async fn finish_restore(&self, aftermath: &dyn Aftermath) -> Result<Result<(), String>, Halted> {
+        let Some(restore) = self.read(|session| session.past.restoring) else { return Ok(Ok(())) };
+        let written = aftermath.carry_out(restore.plan).await;
+        self.stage(written.is_ok().then_some(Fact::RestoreFinished))?;
+        self.commit().await.map(|()| written)
+    }
+
+    /// Makes a session, unless it exists, that shares the events of `base` up to a `seq`. Open and [`Self::branch`] it.
+    pub async fn create(
+        store: &dyn Store,
+        id: &SessionId,
+        base: Option<(&SessionId, Seq)>,
+    ) -> Result<(), StoreError> {
+        let mut shared = None;
+        if let Some((session, seq)) = base {
+            let last = store.read(session, seq.saturating_sub(1)).await?.into_iter().next();
+            shared =
+                Some(Base { session: session.clone(), head: last.ok_or(StoreError::Conflict(seq))?.head() });
+        }
+        match store.create(id, shared).await {
+            Err(StoreError::Exists(_)) => Ok(()),
+            created => created,
+        }
+    }
+
+    /// Logs the first event of its own: it is a fork, or a task of `parent`.
+    pub async fn branch(&self, parent: Option<SessionId>) -> Result<(), Halted> {
+        self.decide(|draft| {
+            let is_new = draft.head.seq == 0;
+            draft.stage([if is_new {
+                Fact::SessionCreated { parent }
+            } else {
+                Fact::SessionForked { parent }
+            }]);
+        })?;
+        self.commit().await
     }
 
     /// Takes an input in through the inbox. When it returns, the input is an event on disk.

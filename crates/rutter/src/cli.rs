@@ -183,6 +183,9 @@ pub struct SessionFlags {
     /// How far the tools may reach [default: workspace]
     #[arg(long, value_parser = one_of::<Mode>(Mode::WORDS))]
     pub mode: Option<Mode>,
+    /// Show the model its tools for running tasks side by side
+    #[arg(long)]
+    pub graph: bool,
     /// Work in this directory
     #[arg(short = 'C', value_name = "DIR")]
     pub directory: Option<PathBuf>,

@@ -89,7 +89,7 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Setup(args) => setup::run(args, here).await,
         Command::Models(args) => models::run(args, here).await,
         Command::Mcp(command) => mcp::run(command, here).await,
-Command::Doctor => doctor::run(here).await,
+        Command::Doctor => doctor::run(here).await,
         Command::Host(HostCommand::Status { json }) => host::status(json, here).await,
         Command::Host(HostCommand::Stop) => host::stop(here).await,
         Command::Host(HostCommand::Serve(args)) => host::serve(args, here).await,

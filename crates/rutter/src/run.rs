@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use rutter_core::{Limits, Message, SessionId, TurnOptions};
+use rutter_core::{GraphUse, Limits, Message, SessionId, TurnOptions};
 use rutter_protocol::{
     Caller, Client, ClientError, Code, ExpandCommand, ListSessions, Method, ResumeTurn, StartTurn, Started,
     new_input_id,
@@ -22,6 +22,7 @@ impl SessionFlags {
             mode: self.mode,
             model: self.model.clone(),
             effort: self.effort,
+            graph: self.graph.then_some(GraphUse::Visible),
             ..TurnOptions::default()
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rutter_core::{
-    Block, CallId, Event, Fact, Interruption, ParkedCall, Prompt, Repair, SessionId, Usage, text,
+    Block, CallId, Event, Fact, Interruption, ParkedCall, Prompt, Repair, SessionId, TaskChange, Usage, text,
 };
 use rutter_protocol::view;
 
@@ -28,6 +28,14 @@ impl Transcript {
     pub fn paragraph(&mut self, event: &Event) -> Option<String> {
         let paragraph = match &event.fact {
             Fact::SessionCreated { .. } => format!("# Session {}", self.session),
+            Fact::SessionForked { .. } => "*Forked here.*".to_owned(),
+            Fact::RestoreStarted(restore) => format!("*The last turn: {}.*", restore.direction),
+            Fact::TaskChanged { task, change: TaskChange::Started { child } } => {
+                format!("*Task {task} started as session {child}.*")
+            }
+            Fact::TaskChanged { task, change: TaskChange::Ended { state, .. } } => {
+                format!("*Task {task}: {state}.*")
+            }
             Fact::SessionImported => "*Imported here.*".to_owned(),
             Fact::UserMessage(message) => {
                 let (time, queued) = (local_time(event.at), if message.queued { ", queued" } else { "" });
@@ -104,6 +112,9 @@ impl Transcript {
             | Fact::SessionArchived { .. }
             | Fact::CancelRequested
             | Fact::Prefix(_)
+            | Fact::TaskChanged { .. }
+            | Fact::RestoreFinished
+            | Fact::SnapshotRecovered { .. }
             | Fact::SessionConfigured { .. }
             | Fact::Briefed { .. }
             | Fact::ContextOverflowed { .. }

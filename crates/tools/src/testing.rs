@@ -7,7 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rutter_core::{
-    CallId, Digest, Env, Event, MAX_RESULT_BYTES, Mode, Output, Question, Recovery, Seen, Seq, Versioned,
+    CallId, Digest, Env, Event, Graph, MAX_RESULT_BYTES, Mode, Order, Output, Question, Recovery, Seen, Seq,
+    TaskId, Versioned, Work,
 };
 use rutter_sandbox::{Places, Policy, Rules};
 use serde_json::Value;
@@ -64,7 +65,19 @@ impl SessionAccess for MemorySession {
         Ok(Vec::new())
     }
 
-    async fn commit_dispatch(&self, _: &CallId, recovery: Recovery) -> Result<(), Halted> {
+    fn graph(&self) -> Graph {
+        Graph::default()
+    }
+
+    fn unapplied_work(&self, _: &[TaskId]) -> Vec<Work> {
+        Vec::new()
+    }
+
+    fn direct(&self, _: Order) -> Result<(), ToolError> {
+        Err(ToolError::Failed("there is no graph here".into()))
+    }
+
+    async fn commit_dispatch(&self, _: &CallId, recovery: Recovery, _: Option<Digest>) -> Result<(), Halted> {
         self.dispatches.lock().push(recovery);
         Ok(())
     }
@@ -144,7 +157,7 @@ impl Bench {
             return Err(ToolError::Failed(format!("it asks to {}: {}", wanted.join(" and "), needs.detail)));
         }
         let recovery = call.prepare(&self.context).await?;
-        let dispatched = Dispatched::commit(&self.context, recovery).await?;
+        let dispatched = Dispatched::commit(&self.context, recovery, None).await?;
         let done = call.run(&self.context, dispatched).await?;
         if let Some(seen) = done.seen.clone() {
             self.session.seen.lock().insert(seen.path.clone(), seen);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rutter_core::{
-    CallId, Digest, Env, Event, Output, Permission, Question, Recovery, Seen, Seq, ToolSpec, Versioned,
+    CallId, Digest, Env, Event, Graph, Order, Output, Permission, Question, Recovery, Seen, Seq, TaskId,
+    ToolSpec, Versioned, Work,
 };
 use rutter_sandbox::Policy;
 use schemars::JsonSchema;
@@ -55,6 +56,8 @@ pub enum Reach {
     WritesFile(FileId),
     /// It reads many files, and so falls between the writes before it in its batch and those after.
     ReadsTree,
+    /// It may write any file, and so falls between the file calls before it in its batch and those after.
+    WritesTree,
     /// A command: it waits for the file writes before it in its batch.
     Unknown,
     /// Like a command, but it takes one of an MCP server's `limit` slots.
@@ -169,8 +172,21 @@ pub trait SessionAccess: Send + Sync {
     /// The next page of the session's own log. It is empty at the end.
     async fn events(&self, after: Seq) -> Result<Vec<Event>, ToolError>;
 
+    fn graph(&self) -> Graph;
+
+    /// The work of these tasks and of all that they built on, less what is in the workspace.
+    fn unapplied_work(&self, tasks: &[TaskId]) -> Vec<Work>;
+
+    /// Changes the graph, all or nothing. The change reaches the disk no later than the call's T2.
+    fn direct(&self, order: Order) -> Result<(), ToolError>;
+
     /// Commits T1. Only [`Dispatched::commit`] calls this.
-    async fn commit_dispatch(&self, call: &CallId, recovery: Recovery) -> Result<(), Halted>;
+    async fn commit_dispatch(
+        &self,
+        call: &CallId,
+        recovery: Recovery,
+        snapshot: Option<Digest>,
+    ) -> Result<(), Halted>;
 }
 
 /// Proof that a call's T1 is on disk. No call runs without it, and there is one way to get it.
@@ -178,14 +194,18 @@ pub trait SessionAccess: Send + Sync {
 pub struct Dispatched(());
 
 impl Dispatched {
-    pub async fn commit(context: &Context, recovery: Recovery) -> Result<Self, Halted> {
-        context.session.commit_dispatch(&context.call, recovery).await?;
+    pub async fn commit(
+        context: &Context,
+        recovery: Recovery,
+        snapshot: Option<Digest>,
+    ) -> Result<Self, Halted> {
+        context.session.commit_dispatch(&context.call, recovery, snapshot).await?;
         Ok(Self(()))
     }
 }
 
 /// Describes a tool whose arguments are `A`. The doc comments of `A`'s fields are what the model reads.
-pub(crate) fn spec_of<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
+pub fn spec_of<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
     ToolSpec { name: name.into(), description: description.into(), parameters: schema_of::<A>() }
 }
 
@@ -206,9 +226,7 @@ fn schema_of<A: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<A>().to_value()
 }
 
-pub(crate) fn parse_arguments<A: DeserializeOwned + JsonSchema>(
-    mut arguments: Value,
-) -> Result<A, ToolError> {
+pub fn parse_arguments<A: DeserializeOwned + JsonSchema>(mut arguments: Value) -> Result<A, ToolError> {
     conform(&mut arguments, &schema_of::<A>(), "the arguments")
         .and_then(|()| serde_path_to_error::deserialize(arguments).map_err(|error| error.to_string()))
         .map_err(|cause| ToolError::Failed(format!("invalid arguments: {cause}")))

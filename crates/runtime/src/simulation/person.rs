@@ -56,6 +56,7 @@ fn settings() -> Settings {
         limits: Limits::default(),
         ask: true,
         keep_jobs: false,
+        graph: Default::default(),
         context_window: 100_000,
         price: None,
         date,

@@ -1,0 +1,1 @@
+//! Workspace snapshots, and what is done with them.
