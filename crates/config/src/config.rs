@@ -14,12 +14,15 @@ use crate::{ConfigError, McpServer, Provider, files, parse};
 
 pub(crate) const FILE: &str = "config.toml";
 const UNATTENDED_TOKEN_BUDGET: u64 = 5_000_000;
+const GRAPH_TOKEN_BUDGET: u64 = 20_000_000;
 const MAX_MODEL_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// How many tokens a turn may spend while no client is attached.
     pub unattended_token_budget: u64,
+    /// How many tokens the tasks of one turn may spend together.
+    pub graph_token_budget: u64,
     pub(crate) root: PathBuf,
     pub(crate) model: Option<String>,
     pub(crate) effort: Option<Effort>,
@@ -48,6 +51,7 @@ impl Config {
     pub(crate) fn from_text(state_root: &Path, text: &str) -> Result<Self, ConfigError> {
         let mut config = Self {
             unattended_token_budget: UNATTENDED_TOKEN_BUDGET,
+            graph_token_budget: GRAPH_TOKEN_BUDGET,
             root: state_root.into(),
             model: None,
             effort: None,

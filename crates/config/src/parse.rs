@@ -23,6 +23,7 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             "model" => model = Some(field),
             "effort" => config.effort = Some(field.keyword()?),
             "unattended_token_budget" => config.unattended_token_budget = field.count(MAX_BUDGET)?,
+            "graph_token_budget" => config.graph_token_budget = field.count(MAX_BUDGET)?,
             "providers" => providers(&field, &mut config.providers)?,
             "mcp" => config.mcp = mcp::read(&field)?,
             "sandbox" => {
@@ -30,7 +31,11 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
                     return Err(unknown);
                 }
             }
-            _ => return Err(field.unknown("model, effort, unattended_token_budget, providers, sandbox, mcp")),
+            _ => {
+                return Err(field.unknown(
+                    "model, effort, unattended_token_budget, graph_token_budget, providers, sandbox, mcp",
+                ));
+            }
         }
     }
     // Last, because it refers to the providers.
