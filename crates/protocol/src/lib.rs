@@ -1,5 +1,6 @@
 //! What clients and the Host say to each other, and the client that says it.
 
+mod changes;
 mod client;
 mod launch;
 mod methods;
@@ -7,6 +8,7 @@ mod root;
 mod rpc;
 pub mod view;
 
+pub use changes::*;
 pub use client::*;
 pub use launch::{READY, YIELDED};
 pub use methods::*;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 pub use rutter_core::ContextShare;
 use rutter_core::{
-    CallId, Decision, Delta, Digest, Env, Event, Grant, Graph, Head, Image, InputId, Job, Message,
+    CallId, Decision, Delta, Digest, Direction, Env, Event, Grant, Graph, Head, Image, InputId, Job, Message,
     ParkedCall, Prompt, Seq, SessionId, Settings, Spending, Summary, TurnOptions, Unsent,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Binary, Method};
+use crate::{Binary, Changes, Method, TurnEntry};
 
 /// Changes only when an older peer could misunderstand. `host/status` and `host/stop` never change.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -129,6 +129,22 @@ methods! {
 
     /// For good. It is refused while a turn runs.
     "session/delete": Delete { pub session: SessionId } -> ();
+
+    /// The turns that are not undone, oldest first.
+    "session/turns": ListTurns { pub session: SessionId } -> Vec<TurnEntry>;
+
+    /// What undoing or redoing this many turns, one after another, would do. It changes nothing.
+    "session/changes": GetChanges { pub session: SessionId, pub direction: Direction, pub turns: u64 } -> Changes;
+
+    /// Undoes or redoes one turn, files and conversation. With a conflict it is refused, and changes nothing.
+    /// The reply has no diff.
+    "session/restore": RestoreTurn { pub session: SessionId, pub direction: Direction } -> Changes;
+
+    /// A new session that shares the history through `turn`, by default the last that has ended.
+    "session/fork": Fork { pub session: SessionId, pub turn: Option<u64> } -> SessionId;
+
+    /// Puts back the objects and refs that the session's turns deleted from `.git`. Replies with what it put back.
+    "session/restore_git": RestoreGit { pub session: SessionId } -> Vec<String>;
 
     /// The end of the log, at once however long it is.
     "session/head": GetHead { pub session: SessionId } -> Head;
