@@ -1,0 +1,203 @@
+//! Snapshots as Merkle trees in the store's blobs, and how they are read.
+//!
+//! A path is bytes, relative to the workspace, with `/` between its names.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use rutter_core::Digest;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Snapshots};
+
+/// A folder with more entries is split, so that one change does not store them all again.
+pub(crate) const NODE_ENTRIES: usize = 128;
+pub(crate) const FAN_OUT: usize = 32;
+
+/// A mode is the permission bits alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entry {
+    File { mode: u32, content: Digest },
+    Symlink { target: Vec<u8> },
+    Folder { mode: u32 },
+    /// Something is there, or may be if this is inside a folder that is not kept. Never write or remove it.
+    NotKept(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    TooLarge,
+    Unreadable,
+    /// A FIFO, socket or device.
+    Special,
+    /// By a `.gitignore`. Also every `.git`, and the State Root.
+    Ignored,
+}
+
+/// A path, what was there, and what is there.
+pub type Difference = (Vec<u8>, Option<Entry>, Option<Entry>);
+
+/// What a snapshot's digest names.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Root {
+    pub(crate) files: Digest,
+    /// The part of `.git` that holds commits.
+    pub(crate) git: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Child {
+    pub(crate) entry: Entry,
+    /// A folder's node. For a file in `.git` that is too large for one blob, the node of its chunks.
+    pub(crate) node: Option<Digest>,
+}
+
+pub(crate) type Children = BTreeMap<Vec<u8>, Child>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Node {
+    Leaf(Children),
+    /// By `bucket`.
+    Split(Vec<Digest>),
+}
+
+pub(crate) fn bucket(name: &[u8], level: usize) -> usize {
+    blake3::hash(name).as_bytes().get(level).map_or(0, |byte| usize::from(*byte) % FAN_OUT)
+}
+
+pub(crate) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
+    if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
+}
+
+impl Child {
+    /// What stands for everything inside a folder that was not looked into.
+    fn unknown(&self) -> Option<Self> {
+        matches!(self.entry, Entry::NotKept(Reason::Ignored | Reason::Unreadable)).then(|| self.clone())
+    }
+}
+
+impl Snapshots {
+    pub(crate) async fn object<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, Error> {
+        Ok(postcard::from_bytes(&self.store.get(digest).await?)?)
+    }
+
+    pub(crate) async fn children(&self, node: Option<Digest>) -> Result<Children, Error> {
+        let (mut all, mut nodes) = (Children::new(), Vec::from_iter(node));
+        while let Some(node) = nodes.pop() {
+            match self.object(node).await? {
+                Node::Leaf(children) => all.extend(children),
+                Node::Split(parts) => nodes.extend(parts),
+            }
+        }
+        Ok(all)
+    }
+
+    /// The children of two versions of a folder, less the parts that they share.
+    async fn unshared(&self, a: Option<Digest>, b: Option<Digest>) -> Result<(Children, Children), Error> {
+        let (Some(a), Some(b)) = (a, b) else {
+            return Ok((self.children(a).await?, self.children(b).await?));
+        };
+        let (mut old, mut new, mut pairs) = (Children::new(), Children::new(), vec![(a, b)]);
+        while let Some((a, b)) = pairs.pop() {
+            match (self.object(a).await?, self.object(b).await?) {
+                (Node::Split(a), Node::Split(b)) => pairs.extend(a.into_iter().zip(b).filter(|(a, b)| a != b)),
+                (Node::Leaf(a), Node::Leaf(b)) => {
+                    old.extend(a);
+                    new.extend(b);
+                }
+                _ => {
+                    old.extend(self.children(Some(a)).await?);
+                    new.extend(self.children(Some(b)).await?);
+                }
+            }
+        }
+        Ok((old, new))
+    }
+
+    /// Every path that differs, sorted, so a folder comes before what it holds. A folder that came or went is
+    /// listed with all that is in it; one that stayed, only if its mode changed.
+    pub async fn diff(&self, a: Digest, b: Digest) -> Result<Vec<Difference>, Error> {
+        let mut differences = Vec::new();
+        if a == b {
+            return Ok(differences);
+        }
+        let top = |root: Root| Some(Child { entry: Entry::Folder { mode: 0 }, node: Some(root.files) });
+        let mut pending = vec![(Vec::new(), top(self.object(a).await?), top(self.object(b).await?))];
+        while let Some((path, a, b)) = pending.pop() {
+            let [old_node, new_node] = [&a, &b].map(|side| side.as_ref().and_then(|child| child.node));
+            if old_node != new_node {
+                let (old, new) = self.unshared(old_node, new_node).await?;
+                for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                    let was = old.get(name).cloned().or_else(|| a.as_ref()?.unknown());
+                    let is = new.get(name).cloned().or_else(|| b.as_ref()?.unknown());
+                    if was != is {
+                        pending.push((join(&path, name), was, is));
+                    }
+                }
+            }
+            let [was, is] = [a, b].map(|side| side.map(|child| child.entry));
+            if was != is {
+                differences.push((path, was, is));
+            }
+        }
+        differences.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(differences)
+    }
+
+    /// `None`: nothing was there.
+    pub async fn entry(&self, tree: Digest, path: &[u8]) -> Result<Option<Entry>, Error> {
+        let (mut node, mut found) = (Some(self.object::<Root>(tree).await?.files), None::<Child>);
+        for name in path.split(|byte| *byte == b'/') {
+            let mut level = 0;
+            found = found.and_then(|folder| folder.unknown());
+            while let Some(digest) = node.take() {
+                match self.object(digest).await? {
+                    Node::Leaf(mut children) => found = children.remove(name),
+                    Node::Split(parts) => node = parts.get(bucket(name, level)).copied(),
+                }
+                level += 1;
+            }
+            node = found.as_ref().and_then(|child| child.node);
+        }
+        Ok(found.map(|child| child.entry))
+    }
+
+    /// Adds every blob of `tree` to `reached`. `walked` holds the nodes that earlier calls went through: a file
+    /// may have the very bytes of a node, so `reached` cannot tell. A tree that is gone reaches nothing.
+    pub async fn reachable_from_tree(
+        &self,
+        tree: Digest,
+        reached: &mut HashSet<Digest>,
+        walked: &mut HashSet<Digest>,
+    ) -> Result<(), Error> {
+        let Some(Root { files, git }) = unless_gone(self.object(tree).await)? else { return Ok(()) };
+        reached.insert(tree);
+        let mut nodes = Vec::from_iter(git.into_iter().chain([files]));
+        while let Some(node) = nodes.pop() {
+            if !walked.insert(node) {
+                continue;
+            }
+            reached.insert(node);
+            match unless_gone(self.object(node).await)? {
+                Some(Node::Split(parts)) => nodes.extend(parts),
+                Some(Node::Leaf(children)) => {
+                    for child in children.into_values() {
+                        nodes.extend(child.node);
+                        if let Entry::File { content, .. } = child.entry {
+                            reached.insert(content);
+                        }
+                    }
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(Error::Store(rutter_store::StoreError::Damaged(_))) => Ok(None),
+        other => other.map(Some),
+    }
+}
