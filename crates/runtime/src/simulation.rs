@@ -5,6 +5,7 @@
 //! fail, often with further faults during the recovery. The same seed always gives the same run.
 
 mod checker;
+mod children;
 mod model;
 mod person;
 mod store;
@@ -59,8 +60,8 @@ async fn explore(first_seed: u64, count: u64, flaw: Option<Flaw>) -> Result<BTre
             }
             let world = simulate(seed, faults.clone(), flaw).await;
             let state = world.state();
-            if let Some(violation) = state.violations.first() {
-                return Err(format!("seed {seed}, faults {faults:?}: {violation}"));
+            if !state.violations.is_empty() {
+                return Err(format!("seed {seed}, faults {faults:?}: {}", state.violations.join("; ")));
             }
             state.met.iter().for_each(|kind| *met.entry(kind.clone()).or_default() += 1);
             tried += 1;
@@ -97,11 +98,11 @@ async fn a_seed_always_gives_the_same_logs() {
 #[tokio::test(start_paused = true)]
 async fn the_checker_catches_deliberate_flaws() {
     for (flaw, expected) in [
-        (Flaw::ActsBeforeT1, "with no T1 on disk"),
-        (Flaw::CommandsClaimToBeRepeatable, "happened twice"),
-        (Flaw::TakesNoLease, "lost a change"),
+        (Flaw::ActsBeforeT1, &["with no T1 on disk"][..]),
+        (Flaw::CommandsClaimToBeRepeatable, &["happened twice"]),
+        (Flaw::TakesNoLease, &["lost a change", "overtook"]),
     ] {
         let violation = explore(0, DEFAULT_SCHEDULES, Some(flaw)).await.unwrap_err();
-        assert!(violation.contains(expected), "{flaw:?}: {violation}");
+        assert!(expected.iter().any(|words| violation.contains(words)), "{flaw:?}: {violation}");
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rutter_core::{Approval, CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId};
+use rutter_core::{
+    Approval, CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId, TaskChange, TaskState,
+};
 use rutter_store::{Blobs, Filter, Log};
 use serde_json::Value;
 
@@ -17,6 +19,8 @@ pub const CASES: &[&str] = &[
     "resumed",
     "shut down",
     "waited",
+    "child picked up",
+    "undo picked up",
     "compacted",
     "useless summary",
     "nested call parked",
@@ -75,6 +79,7 @@ pub async fn check(world: &World) {
             _ => times.contains_key(&job),
         });
         calls_keep_their_order(world, &events);
+        tasks_and_restores_keep_their_order(world, &events);
         requests_grow_and_can_be_rebuilt(world, id, &events).await;
     }
 }
@@ -109,6 +114,28 @@ async fn requests_grow_and_can_be_rebuilt(world: &World, id: &SessionId, events:
 /// A cell has none of its own.
 fn job_of(arguments: &str) -> Option<Job> {
     serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().map(|job| job as Job)
+}
+
+fn tasks_and_restores_keep_their_order(world: &World, events: &[Event]) {
+    let (mut after, mut completed, mut plan) = (BTreeMap::new(), BTreeSet::new(), None);
+    for event in events {
+        match &event.fact {
+            Fact::TaskChanged { task, change } => match change {
+                TaskChange::Planned { spec } => after.extend([(task, &spec.after)]),
+                TaskChange::Started { .. } => world
+                    .require(after[task].iter().all(|id| completed.contains(id)), "a task started too soon"),
+                TaskChange::Ended { state: TaskState::Completed, .. } => completed.extend([task]),
+                _ => {}
+            },
+            Fact::RestoreStarted(restore) => plan = Some(restore.plan),
+            Fact::RestoreFinished => {
+                let written = world.state().restores.get(&plan.take().unwrap()).copied();
+                world.require(written == Some(2), "an undo was finished with files unwritten");
+            }
+            _ => {}
+        }
+    }
+    world.require(plan.is_none(), "an undo was left half done");
 }
 
 fn calls_keep_their_order(world: &World, events: &[Event]) {
@@ -168,12 +195,21 @@ fn nothing_acknowledged_is_lost(world: &World, id: &SessionId, events: &[Event])
 
 fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: impl Fn(Job) -> bool) {
     let (mut jobs, mut settled, mut met) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+    let mut planned = Vec::new();
     let (mut cancelling, mut excused, mut nested) = (false, 0, BTreeSet::new());
     for event in events {
         match &event.fact {
             Fact::FunctionCall { call, arguments, parent, .. } => {
                 jobs.extend(job_of(arguments).map(|job| (call, job)));
                 nested.extend(parent.as_ref().map(|_| call));
+            }
+            Fact::TaskChanged { change: TaskChange::Planned { spec }, .. } => {
+                planned.push(spec.prompt.parse::<Job>().unwrap())
+            }
+            Fact::TaskChanged { task, change: TaskChange::Ended { state: TaskState::Completed, .. } } => {
+                let job = task.as_str().trim_start_matches("task-").parse().unwrap();
+                world.require(happened(job), format_args!("task {job} is said to be done, and is not"));
+                settled.insert(job);
             }
             Fact::Compacted(_) => met.push("compacted"),
             Fact::SummaryResponse { problem: Some(_), .. } => met.push("useless summary"),
@@ -203,6 +239,8 @@ fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: i
             Fact::TurnEnded { outcome, reason } => {
                 world.require(*outcome != Outcome::Failed, format_args!("a turn failed: {reason:?}"));
                 met.extend(std::mem::take(&mut cancelling).then_some("cancelled"));
+                // Tasks end with their turn, also when a message takes its place.
+                settled.extend(planned.drain(..).filter(|_| *outcome == Outcome::Cancelled));
                 if *outcome == Outcome::Cancelled && reason.is_none() {
                     excused = event.seq;
                 }

@@ -37,7 +37,9 @@ fn closed_in(text: &str) -> Vec<Job> {
         let result = rest.strip_prefix(": ").or(rest.strip_prefix("\n[result] "));
         result.is_some_and(|result| closes_job(result.lines().next().unwrap_or_default()))
     });
-    closed.map(|(job, _)| job.parse().unwrap()).collect()
+    // A task that ended with its turn is reported with no result.
+    let stopped = text.lines().filter_map(|line| line.rsplit_once("task-")?.1.strip_suffix(": stopped"));
+    closed.map(|(job, _)| job).chain(stopped).map(|job| job.parse().unwrap()).collect()
 }
 
 impl TrustingModel {
@@ -69,12 +71,29 @@ impl TrustingModel {
         }
 
         let (mut text, mut calls) = ("done".to_owned(), Vec::new());
-        let next: Vec<_> = asked.difference(&closed).take(1 + world.roll(4) as usize).collect();
+        let (tasks, mut next): (Vec<_>, Vec<_>) =
+            asked.difference(&closed).partition(|job| world.jobs[**job] == "Task");
+        next.truncate(1 + world.roll(4) as usize);
         if request["tools"].is_null() {
             // One summary in four is of no use.
             let summary = closed.iter().map(|job| format!("{{\"job\":{job}}}: finished\n"));
             text =
                 if world.roll(4) == 0 { String::new() } else { summary.chain(["so far".into()]).collect() };
+        } else if let Some(first) = tasks.first()
+            && next.is_empty()
+        {
+            // Each comes after the first.
+            let task = |job: &&Job| {
+                json!({
+                    "id": format!("task-{job}"), "prompt": job.to_string(), "access": "write",
+                    "after": (job != first).then(|| [format!("task-{first}")]),
+                })
+            };
+            calls.push(ProposedCall {
+                name: "graph_submit".into(),
+                arguments: json!({"tasks": tasks.iter().map(task).collect::<Vec<_>>()}).to_string(),
+            });
+            calls.push(ProposedCall { name: "graph_wait".into(), arguments: "{}".into() });
         } else if !next.is_empty() && world.roll(3) == 0 && next.iter().all(|job| world.jobs[**job] != "Ask")
         {
             calls.push(ProposedCall { name: "Cell".into(), arguments: json!({"jobs": next}).to_string() });

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rutter_core::{
-    Decision, Grant, Input, InputId, Limits, Message, Mode, Origin, ParkedCall, Prefix, Prompt, Protocol,
-    Refusal, SessionId, Settings, Status,
+    Decision, Digest, Direction, Grant, Input, InputId, Limits, Message, Mode, Origin, ParkedCall, Prefix,
+    Prompt, Protocol, Refusal, Restore, SessionId, Settings, Status,
 };
 use rutter_sandbox::Policy;
 use rutter_tools::Authorities;
 use tokio::task::JoinSet;
 
+use super::children::Workers;
 use super::model::TrustingModel;
 use super::tools;
 use super::world::{Act, Life};
-use crate::{Error, Journal, Place, Run};
+use crate::{Budget, Error, Journal, Place, Run};
 
 pub async fn serve(life: Arc<Life>) {
     let authorities = Arc::new(Authorities::default());
@@ -88,6 +89,10 @@ impl Person {
                 self.journal = journal;
                 continue;
             }
+            if self.journal.read(|session| session.past.restoring.is_some()) {
+                self.journal.finish_restore(&*self.life).await.ok();
+                continue;
+            }
             let unsent =
                 world.scripts[&id].iter().find(|(input, _)| !world.state().acknowledged.contains(input));
             // An error leaves the input unacknowledged, so it is sent again.
@@ -118,6 +123,7 @@ impl Person {
             )
         });
         let input = match act {
+            Act::UndoAndRedo => return self.undo_and_redo(id, status).await,
             Act::Cancel => Input::Cancel { turn },
             Act::Compact => {
                 Input::Message(Message { text: "/compact".into(), compact: true, ..Message::default() })
@@ -145,6 +151,26 @@ impl Person {
         }
         self.life.world.state().acknowledged.insert(id.clone());
         Ok(())
+    }
+
+    async fn undo_and_redo(&self, id: &InputId, status: Status) -> Result<(), Error> {
+        if status != Status::Idle {
+            return Ok(());
+        }
+        let undone = self.journal.read(|session| !session.past.undone.is_empty());
+        let redone = self
+            .life
+            .world
+            .count_on_disk(&self.journal.id, &Digest::of(format!("{id} redo").as_bytes()).to_string())
+            .await
+            > 0;
+        if redone {
+            self.life.world.state().acknowledged.insert(id.clone());
+            return Ok(());
+        }
+        let direction = if undone { Direction::Redo } else { Direction::Undo };
+        let plan = Digest::of(format!("{id} {direction}").as_bytes());
+        self.journal.restore(Restore { direction, plan }, &*self.life).await.map(drop)
     }
 
     async fn send_again(&self, id: &InputId, input: &Input) {
@@ -220,7 +246,10 @@ impl Person {
             deferred: Default::default(),
             authorities: self.authorities.clone(),
             max_requests: 1,
-            unattended_budget: u64::MAX,
+            budget: Arc::new(Budget::new(u64::MAX, Default::default())),
+            recorder: self.life.clone(),
+            children: Arc::new(Workers { life: self.life.clone(), parent: self.journal.id.clone() }),
+            graph_budget: u64::MAX,
             shutdown: Default::default(),
         };
         // Now and then the Host is stopped in good order, some way into the run.

@@ -20,7 +20,11 @@ pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
             ToolSpec { name: name.into(), description: String::new(), parameters: json!({"type": "object"}) };
         Arc::new(Simulated { spec, life: life.clone(), session: session.clone() }) as Arc<dyn Tool>
     };
-    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count", "Cell"].map(tool).into()
+    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count", "Cell"]
+        .map(tool)
+        .into_iter()
+        .chain(rutter_tools::graph_tools())
+        .collect()
 }
 
 /// Most jobs share one file.
@@ -207,6 +211,28 @@ impl Call for Work {
 
 #[async_trait]
 impl Aftermath for Life {
+    async fn snapshot(&self, _: &Settings) -> Option<Digest> {
+        Some(Digest::START)
+    }
+
+    async fn carry_out(&self, plan: Digest) -> Result<(), String> {
+        for file in 1..=2 {
+            let write = async {
+                let mut state = self.world.state();
+                if state.restores.get(&plan) == Some(&1) && file == 1 {
+                    state.met.insert("undo picked up".into());
+                }
+                state
+                    .restores
+                    .entry(plan)
+                    .and_modify(|written| *written = file.max(*written))
+                    .or_insert(file);
+            };
+            self.cross(write).await.map_err(|_| "the disk failed")?;
+        }
+        Ok(())
+    }
+
     async fn evidence(&self, call: &OpenCall, _: &Settings) -> Evidence {
         let Progress::Dispatched(Recovery::Probe(probe)) = &call.progress else { return Evidence::None };
         let look = async { self.world.state().files.get(&probe.path).map(|now| Digest::of(now.as_bytes())) };

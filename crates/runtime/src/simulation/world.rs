@@ -44,9 +44,14 @@ pub type Job = usize;
 
 #[derive(Clone, Debug)]
 pub enum Act {
-    Say { jobs: Vec<Job>, queued: bool },
+    Say {
+        jobs: Vec<Job>,
+        queued: bool,
+    },
     Cancel,
     Compact,
+    /// Takes the last turn back, and puts it back again.
+    UndoAndRedo,
 }
 
 pub struct World {
@@ -69,6 +74,8 @@ pub struct State {
     /// Commands that are running, on whichever Host.
     pub processes: usize,
     pub files: BTreeMap<String, String>,
+    /// How many of its two files each undo or redo has written.
+    pub restores: BTreeMap<rutter_core::Digest, u8>,
     pub acknowledged: BTreeSet<InputId>,
     pub watchers: BTreeMap<SessionId, Receiver<Update>>,
     /// What the model was sent, by session and number.
@@ -89,12 +96,12 @@ impl World {
                 let first = jobs.len();
                 let act = if n > 0 && rng.u8(..4) == 0 {
                     Act::Cancel
-                } else if n > 0 && rng.u8(..3) == 0 {
-                    Act::Compact
+                } else if n > 0 && rng.bool() {
+                    if rng.bool() { Act::Compact } else { Act::UndoAndRedo }
                 } else {
                     let tools = [
                         "Look", "Search", "Change", "Change", "Change", "Command", "Guarded", "Ask", "Count",
-                        "Count",
+                        "Count", "Task", "Task",
                     ];
                     jobs.extend((0..rng.usize(1..4)).map(|_| tools[rng.usize(..tools.len())]));
                     Act::Say { jobs: (first..jobs.len()).collect(), queued: rng.bool() }
@@ -112,6 +119,7 @@ impl World {
             ledger: Vec::new(),
             processes: 0,
             files: BTreeMap::new(),
+            restores: BTreeMap::new(),
             acknowledged: BTreeSet::new(),
             watchers: feeds.iter().map(|(id, feed)| (id.clone(), feed.watch().updates)).collect(),
             requests: BTreeMap::new(),

@@ -15,7 +15,24 @@ impl SessionAccess for Log {
         Ok(self.0.iter().filter(|event| event.seq > after).take(4).cloned().collect())
     }
 
-    async fn commit_dispatch(&self, _: &CallId, _: Recovery) -> Result<(), Halted> {
+    fn graph(&self) -> rutter_core::Graph {
+        Default::default()
+    }
+
+    fn unapplied_work(&self, _: &[rutter_core::TaskId]) -> Vec<rutter_core::Work> {
+        Vec::new()
+    }
+
+    fn direct(&self, _: rutter_core::Order) -> Result<(), ToolError> {
+        Ok(())
+    }
+
+    async fn commit_dispatch(
+        &self,
+        _: &CallId,
+        _: Recovery,
+        _: Option<rutter_core::Digest>,
+    ) -> Result<(), Halted> {
         Ok(())
     }
 
@@ -65,7 +82,13 @@ fn next(text: &str) -> Option<u64> {
 async fn the_pages_of_a_cut_result_add_up_to_all_of_it() {
     let whole = "汉字 and more\n".repeat(300) + &"长".repeat(2000);
     let (call, output) = (CallId::nth(7), Output::ok("cut"));
-    let bench = bench([Fact::FunctionResponse { call, output, seen: None, whole: Some(whole.clone()) }]);
+    let bench = bench([Fact::FunctionResponse {
+        call,
+        output,
+        seen: None,
+        snapshot: None,
+        whole: Some(whole.clone()),
+    }]);
     let (mut read, mut offset) = (String::new(), Some(0));
     while offset.is_some() {
         let text = bench.call(&*history_tool(), json!({"call": "c7", "offset": offset})).await.text;

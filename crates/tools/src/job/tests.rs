@@ -77,7 +77,7 @@ async fn a_terminal_takes_input_in_the_order_of_binding() {
         |text| desk.tool.bind(json!({ "action": "input", "id": "c1", "text": text }), context).unwrap();
     let run = async |mut call: Box<dyn Call>| {
         assert_eq!(call.prepare(context).await.unwrap(), Recovery::Unknown);
-        let dispatched = Dispatched::commit(context, Recovery::Unknown).await.unwrap();
+        let dispatched = Dispatched::commit(context, Recovery::Unknown, None).await.unwrap();
         call.run(context, dispatched).await.unwrap().output.text
     };
     let [one, two, end] = ["one\n", "two\n", "\u{4}"].map(bind);

@@ -68,7 +68,7 @@ async fn a_folder_swapped_for_a_symlink_after_the_check_leads_nowhere() {
         let recovery = call.prepare(&bench.context).await.unwrap();
         fs::remove_dir(bench.path("sub")).unwrap();
         symlink(home.join(".ssh"), bench.path("sub")).unwrap();
-        let dispatched = Dispatched::commit(&bench.context, recovery).await.unwrap();
+        let dispatched = Dispatched::commit(&bench.context, recovery, None).await.unwrap();
         assert!(call.run(&bench.context, dispatched).await.is_err());
         assert_eq!(fs::read_dir(home.join(".ssh")).unwrap().count(), 1);
     }

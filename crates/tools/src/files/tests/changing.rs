@@ -163,7 +163,8 @@ async fn a_change_is_recoverable_and_yields_to_a_save_after_prepare() {
     assert_eq!(bench.session.blobs.lock()[&before.unwrap()], b"a");
 
     bench.put("f", "saved");
-    let error = call.run(context, Dispatched::commit(context, recovery).await.unwrap()).await.unwrap_err();
+    let error =
+        call.run(context, Dispatched::commit(context, recovery, None).await.unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("left alone"));
     assert_eq!(bench.get("f"), b"saved");
 }
