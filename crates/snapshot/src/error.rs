@@ -13,6 +13,8 @@ pub enum Error {
     Io { path: PathBuf, source: io::Error },
     #[error("it holds over {0}; work in a smaller folder, or list more in .gitignore")]
     Huge(String),
+    #[error("no snapshot could be taken around call {0}, so what it changed is not known")]
+    NoSnapshot(rutter_core::CallId),
     #[error("cancelled")]
     Cancelled,
 }
