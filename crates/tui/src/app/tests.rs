@@ -255,7 +255,7 @@ async fn a_script_shows_its_last_calls_and_the_pager_all() {
         scene.event(
             json!({"type": "function_call", "call": call, "parent": "c1", "name": "Read", "arguments": path}),
         );
-        let output = if number == 3 { Output::error("gone") } else { Output::ok("1\tx") };
+        let output = if number == 3 { Output::error("gone") } else { Output::ok("x") };
         scene.event(json!(Fact::response(&call.parse().unwrap(), output)));
     }
     scene.event(json!(Fact::response(&"c1".parse().unwrap(), Output::ok("9"))));

@@ -189,7 +189,11 @@ fn summary(name: &str, parsed: &Value, output: &Output, change: Option<&str>) ->
         |mark: char| change.unwrap_or_default().lines().filter(|line| line.starts_with(mark)).count();
     match name {
         _ if !output.images.is_empty() => counted(output.images.len(), "image"),
-        "Read" => counted(text.lines().filter(|line| line.contains('\t')).count(), "line"),
+        // A script is given the lines with no numbers, so some may be empty.
+        "Read" => counted(
+            text.lines().filter(|line| !line.starts_with('[') || !line.ends_with(".]")).count(),
+            "line",
+        ),
         "Write" => counted(marked('+'), "line"),
         "Edit" if parsed["replace_all"] == true => {
             format!("+{} -{} at every match", marked('+'), marked('-'))
