@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession, CredentialRefreshGuard,
-    CredentialStore, OAuthClientConfig, StoredCredentials,
+    AuthError, AuthorizationManager, AuthorizationMetadata, AuthorizationRequest, AuthorizationSession,
+    CredentialRefreshGuard, CredentialStore, OAuthClientConfig, StoredCredentials,
 };
 use rutter_config::{Remote, Transport};
 use rutter_core::Env;
@@ -36,6 +36,13 @@ fn failed(cause: impl ToString) -> McpError {
 #[derive(Serialize, Deserialize)]
 struct Saved {
     credentials: StoredCredentials,
+    refresh: Refresh,
+}
+
+/// What else a refresh needs. The endpoints are kept, as a server may name them only when it refuses a request.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Refresh {
+    endpoints: AuthorizationMetadata,
     client_secret: Option<String>,
 }
 
@@ -43,14 +50,14 @@ struct Saved {
 #[derive(Clone)]
 struct Store {
     path: PathBuf,
-    client_secret: Option<String>,
+    refresh: Refresh,
 }
 
 impl Store {
     fn of(folder: &Path, remote: &Remote) -> Self {
         Self {
             path: folder.join(format!("{}.login", blake3::hash(remote.url.as_bytes()))),
-            client_secret: None,
+            refresh: Refresh::default(),
         }
     }
 
@@ -76,7 +83,7 @@ impl CredentialStore for Store {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        let saved = Saved { credentials, client_secret: self.client_secret.clone() };
+        let saved = Saved { credentials, refresh: self.refresh.clone() };
         save(&self.path, &saved).map_err(|error| self.unwritable(error))
     }
 
@@ -109,15 +116,16 @@ pub(crate) async fn logged_in(
 ) -> Result<Option<AuthorizationManager>, McpError> {
     let store = Store::of(folder, remote);
     let has_own = remote.headers.0.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
-    let Some(Saved { credentials, client_secret }) = store.read().filter(|_| !has_own) else {
+    let Some(Saved { credentials, refresh }) = store.read().filter(|_| !has_own) else {
         return Ok(None);
     };
     let mut manager = AuthorizationManager::new(&remote.url).await.map_err(failed)?;
-    manager.set_credential_store(Store { client_secret: client_secret.clone(), ..store });
+    manager.set_metadata(refresh.endpoints.clone());
+    manager.set_credential_store(Store { refresh: refresh.clone(), ..store });
     if !manager.initialize_from_store().await.map_err(failed)? {
         return Ok(None);
     }
-    if let Some(secret) = client_secret {
+    if let Some(secret) = refresh.client_secret {
         let client = OAuthClientConfig::new(credentials.client_id, &remote.url).with_client_secret(secret);
         manager.configure_client(client).map_err(failed)?;
     }
@@ -149,7 +157,7 @@ impl Login {
         };
         let mut manager = AuthorizationManager::new(&remote.url).await.map_err(failed)?;
         let found = manager.resolve_metadata_from_challenge(challenge.as_deref()).await.map_err(failed)?;
-        manager.set_metadata(found.metadata);
+        manager.set_metadata(found.metadata.clone());
         let store = Store::of(&server.folder, remote);
         if scopes.is_empty() {
             scopes = manager.select_initial_scopes(&[]).await;
@@ -170,7 +178,8 @@ impl Login {
                 client.map_err(|error| failed(format!("{error}; register a client and set `client_id`")))?;
             (client.client_id, client.client_secret)
         };
-        manager.set_credential_store(Store { client_secret: client_secret.clone(), ..store });
+        let refresh = Refresh { endpoints: found.metadata, client_secret: client_secret.clone() };
+        manager.set_credential_store(Store { refresh, ..store });
         let mut request =
             AuthorizationRequest::new(redirect).with_initial_scope_selection().with_scopes(scopes);
         (request.client_id, request.client_secret) = (Some(client_id), client_secret);
