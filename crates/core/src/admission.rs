@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, Decision, Fact, Head, Input, Message, Outcome, Output, Progress, Session, Settings, Status,
-    tagged, text,
+    CallId, Decision, Fact, Head, Input, Message, Origin, Outcome, Output, Prefix, Progress, Session,
+    Settings, Status, estimate_tokens, tagged, text,
 };
 
 /// About a million tokens.
@@ -154,14 +154,20 @@ impl Session {
         Ok([Fact::RunResumed { parent: turn.run, from: head, settings }].into_iter().chain(news).collect())
     }
 
+    /// The system text that stays. Another model gets one of its own, as does a window that this one would crowd.
+    pub fn fixed_system(&self, origin: &Origin) -> Option<&str> {
+        let fits = |prefix: &&Prefix| {
+            prefix.origin == *origin && estimate_tokens(&prefix.system) <= self.window() / 2
+        };
+        self.prefix.as_ref().filter(fits).map(|prefix| prefix.system.as_str())
+    }
+
     /// What must be logged for the model to know these texts, which are by topic.
-    pub fn brief(&self, briefings: &[(String, String)]) -> Vec<Fact> {
+    pub fn brief(&self, briefings: &[(String, String)], in_system_text: bool) -> Vec<Fact> {
         let known = |topic: &String| self.briefings.get(topic).map_or("", String::as_str);
         let changed = briefings.iter().filter(|(topic, text)| known(topic) != text);
         let facts = changed.flat_map(|(topic, text)| {
-            let now = if text.is_empty() { "There are none now." } else { text };
-            let notice =
-                self.prefix.as_ref().map(|_| Fact::notice(format_args!("The {topic} have changed.\n{now}")));
+            let notice = (!in_system_text).then(|| Fact::notice(briefing_news(topic, text)));
             [Fact::Briefed { topic: topic.clone(), text: text.clone() }].into_iter().chain(notice)
         });
         facts.collect()
@@ -180,6 +186,13 @@ impl Session {
         let changes = changes.into_iter().flatten().collect::<Vec<_>>();
         (!changes.is_empty()).then(|| Fact::notice(changes.join(" ")))
     }
+}
+
+pub(crate) fn briefing_news(topic: &str, text: &str) -> String {
+    format!(
+        "The {topic} have changed, and the earlier ones no longer hold.\n{}",
+        if text.is_empty() { "There are none now." } else { text }
+    )
 }
 
 /// A reply becomes part of a result, and so has a result's bound.

@@ -7,13 +7,18 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fact, Item, Prefix, Repair, Session, Stop, TASKS, Usage, estimate_tokens, spoken, tagged, text};
+use crate::{
+    Fact, Item, Prefix, Repair, Session, Stop, TASKS, Usage, briefing_news, estimate_tokens, spoken, tagged,
+    text,
+};
 
 pub(crate) const MAX_TRIES: u32 = 3;
 /// Less than this is not worth a request.
 const LEAST_TOKENS: u64 = 300;
 const MAX_CHANGED_FILES: usize = 50;
 const LISTED_CALLS: usize = 20;
+const OPENING: &str =
+    "Earlier steps were removed to make room. The deferred History tool can search them. In short:\n";
 
 /// Part of the encoding: a logged request is rebuilt with these words.
 const SUMMARISER: &str = "You write the hand-over for a coding agent whose earlier conversation is about to be \
@@ -67,7 +72,10 @@ impl Session {
         if wanted.is_none() && self.size() <= window - (window / 5).min(80_000) {
             return None;
         }
-        let from = self.context.tail(if wanted.is_some() { 0 } else { window / 5 });
+        let mut from = self.context.tail(if wanted.is_some() { 0 } else { window / 5 });
+        if turn.overflowed && self.replaced_tokens(from) < LEAST_TOKENS {
+            from = self.context.end_of_steps();
+        }
         // Without a real gain, a context that stays near its limit would be compacted at every step.
         let least =
             if wanted.is_some() || turn.overflowed { LEAST_TOKENS } else { LEAST_TOKENS.max(window / 10) };
@@ -147,22 +155,26 @@ impl Session {
     pub fn after_overflow(&self) -> Option<Vec<Fact>> {
         let turn = self.turn.as_ref()?;
         if turn.digestion.is_some() {
-            let problem = Some("its own request was too large".to_owned());
-            return Some(vec![Fact::SummaryResponse { usage: Usage::default(), problem }]);
+            return self.after_refusal("its own request was too large");
         }
         let tokens = self.size();
+        let compact = Fact::ContextOverflowed { tokens };
         let from = self.context.tail(self.window().min(tokens / 10 * 9) / 5);
-        let longest = self.context.longest_in_steps();
-        let repair = match longest {
-            _ if self.replaced_tokens(from) >= LEAST_TOKENS => {
-                return Some(vec![Fact::ContextOverflowed { tokens }]);
-            }
-            _ if self.context.has_images() => Repair::Images { keep: 0 },
-            // Only the latest step is left, and it is too large by itself.
-            2000.. => Repair::Excess { bytes: longest / 4 },
-            _ => return None,
-        };
-        Some(vec![Fact::ContextRepaired(repair)])
+        let in_steps = self.replaced_tokens(self.context.end_of_steps());
+        Some(vec![match self.context.longest_in_steps() {
+            _ if self.replaced_tokens(from) >= LEAST_TOKENS => compact,
+            _ if self.context.has_images() => Fact::ContextRepaired(Repair::Images { keep: 0 }),
+            _ if in_steps < LEAST_TOKENS.max(tokens / 8) => return None,
+            // Only the latest step is left, and it is too large by itself. If even its stumps are, it goes too.
+            longest @ 400.. => Fact::ContextRepaired(Repair::Excess { bytes: longest / 4 }),
+            _ => compact,
+        }])
+    }
+
+    /// A request for a summary that is refused counts as a try, and does not end the turn.
+    pub fn after_refusal(&self, problem: &str) -> Option<Vec<Fact>> {
+        self.turn.as_ref()?.digestion.as_ref()?;
+        Some(vec![Fact::SummaryResponse { usage: Usage::default(), problem: Some(problem.to_owned()) }])
     }
 
     /// The person's messages before `from` that stay: the turn's prompt, and the latest that fit.
@@ -192,9 +204,7 @@ impl Session {
     }
 
     fn checkpoint(&self, from: usize, summary: &str) -> Checkpoint {
-        let mut parts = vec![format!(
-            "Earlier steps were removed to make room. The deferred History tool can search them. In short:\n{summary}"
-        )];
+        let mut parts = vec![format!("{OPENING}{summary}")];
         if let Some(tasks) = self.state.get(TASKS) {
             parts.push(format!("The task list, at version {}: {}", tasks.version, tasks.value));
         }
@@ -210,7 +220,8 @@ impl Session {
             parts.push(format!("The workspace is {workspace}, the mode is {mode}, and today is {date}."));
         }
         let system = self.prefix.as_ref().map_or("", |prefix| &prefix.system);
-        parts.extend(self.briefings.values().filter(|text| !system.contains(*text)).cloned());
+        let changed = self.briefings.iter().filter(|(_, text)| text.is_empty() || !system.contains(*text));
+        parts.extend(changed.map(|(topic, text)| briefing_news(topic, text)));
         Checkpoint { keep: self.kept_words(from), text: tagged(parts.join("\n\n")), from }
     }
 
@@ -229,8 +240,16 @@ impl Session {
                 140,
             )
         });
+        let mut summaries = earlier.iter().filter_map(|item| match item {
+            Item::User { text, .. } if !item.is_from_person() => {
+                Some(text.split_once(OPENING)?.1.trim_end_matches("</rutter>"))
+            }
+            _ => None,
+        });
+        let last =
+            text::head(summaries.next_back().unwrap_or_default(), (self.window() / 3).min(16_000) as usize);
         format!(
-            "No summary could be made. The last calls, latest first:\n{}",
+            "{last}\nNo summary could be made of what followed. The last calls, latest first:\n{}",
             lines.collect::<Vec<_>>().join("\n")
         )
     }

@@ -1,5 +1,7 @@
 //! The model's view of a session. It only grows, but for a logged [`Repair`] or [`Checkpoint`].
 
+use serde_json::Value;
+
 use crate::{Block, Checkpoint, Image, Item, Repair, text};
 
 /// Vendors take as few as 20 full-size images, and 20 MB of base64, in one request.
@@ -61,10 +63,23 @@ impl Context {
         latest.min(self.items.len() - fitting.count())
     }
 
+    /// The items from here on are messages that the model has not answered.
+    pub(crate) fn end_of_steps(&self) -> usize {
+        self.items.iter().rposition(|item| matches!(item, Item::Step(_))).map_or(0, |latest| latest + 1)
+    }
+
+    pub(crate) fn has_unanswered_person(&self) -> bool {
+        self.items.iter().skip(self.end_of_steps()).any(Item::is_from_person)
+    }
+
     /// The bytes of the longest text that [`Repair::Excess`] could cut.
     pub(crate) fn longest_in_steps(&self) -> usize {
-        let mut items = self.items.clone();
-        items.iter_mut().flat_map(step_texts).map(|text| text.len()).max().unwrap_or(0)
+        let mut longest = 0;
+        self.items
+            .iter()
+            .cloned()
+            .for_each(|mut item| edit_texts(&mut item, &mut |text| longest = text.len().max(longest)));
+        longest
     }
 
     pub fn has_images(&self) -> bool {
@@ -132,16 +147,17 @@ impl Context {
     pub(crate) fn repair(&mut self, repair: Repair) {
         match repair {
             Repair::Excess { bytes } => {
-                self.items
-                    .iter_mut()
-                    .flat_map(step_texts)
-                    .for_each(|long| *long = text::clip(long, bytes).into_owned());
+                self.items.iter_mut().for_each(|item| {
+                    edit_texts(item, &mut |long| *long = text::clip(long, bytes).into_owned())
+                });
                 self.disown_from(0);
             }
             Repair::Reasoning => self.disown_from(0),
             Repair::Images { keep } => self.drop_images(self.image_sizes.len().saturating_sub(keep)),
             Repair::Unanswered => {
-                while self.items.pop_if(|item| matches!(item, Item::User { .. })).is_some() {}
+                let unanswered = self.items.split_off(self.end_of_steps());
+                self.items.extend(unanswered.into_iter().filter(|item| !item.is_from_person()));
+                self.prompt = None;
             }
         }
         self.recount();
@@ -178,11 +194,27 @@ impl Context {
     }
 }
 
-fn step_texts(item: &mut Item) -> Vec<&mut String> {
-    let Item::Step(step) = item else { return Vec::new() };
-    let said = step
-        .blocks
-        .iter_mut()
-        .filter_map(|block| if let Block::Text { text, .. } = block { Some(text) } else { None });
-    said.chain(step.exchanges.iter_mut().flat_map(|it| [&mut it.arguments, &mut it.output.text])).collect()
+/// Visits a step's words, results and the strings within its arguments, which so stay valid JSON.
+fn edit_texts(item: &mut Item, edit: &mut impl FnMut(&mut String)) {
+    fn within(value: &mut Value, edit: &mut impl FnMut(&mut String)) {
+        match value {
+            Value::String(text) => edit(text),
+            Value::Array(values) => values.iter_mut().for_each(|value| within(value, edit)),
+            Value::Object(fields) => fields.values_mut().for_each(|value| within(value, edit)),
+            _ => {}
+        }
+    }
+    let Item::Step(step) = item else { return };
+    for block in &mut step.blocks {
+        if let Block::Text { text, .. } = block {
+            edit(text);
+        }
+    }
+    for exchange in &mut step.exchanges {
+        edit(&mut exchange.output.text);
+        if let Ok(mut arguments) = exchange.arguments.parse() {
+            within(&mut arguments, edit);
+            exchange.arguments = arguments.to_string();
+        }
+    }
 }

@@ -130,7 +130,7 @@ impl Session {
             Repair::Reasoning => self.context.has_owned_steps(),
             Repair::Images { .. } => self.context.has_images(),
             Repair::Excess { bytes } => self.context.longest_in_steps() > bytes,
-            Repair::Unanswered => self.context.ends_unanswered(),
+            Repair::Unanswered => self.context.has_unanswered_person(),
         }
     }
 }

@@ -421,6 +421,7 @@ impl Session {
 
     /// A batch and its results enter the context together.
     fn close_step(&mut self) {
+        let room = self.window() / 4;
         if let Some(turn) = &mut self.turn
             && matches!(&turn.phase, Phase::Calling(batch) if batch.is_complete())
             && let Phase::Calling(batch) = std::mem::take(&mut turn.phase)
@@ -429,7 +430,7 @@ impl Session {
                 turn.phase = Phase::Answered(batch.stop);
             }
             let step = batch.into_step();
-            turn.take_results(&step.exchanges);
+            turn.take_results(&step.exchanges, room);
             self.context.push(Item::Step(step));
         }
     }
@@ -493,14 +494,22 @@ impl Session {
 }
 
 impl Turn {
-    fn take_results(&mut self, exchanges: &[Exchange]) {
-        for spec in exchanges.iter().flat_map(|exchange| &exchange.output.found) {
-            match self.found.iter_mut().find(|known| known.name == spec.name) {
-                Some(known) => known.clone_from(spec),
-                None => self.found.push(spec.clone()),
+    /// The oldest found tools give way when there are too many, or they take more than `room` tokens.
+    fn take_results(&mut self, exchanges: &[Exchange], room: u64) {
+        for found in exchanges.iter().map(|exchange| &exchange.output.found).filter(|found| !found.is_empty())
+        {
+            for spec in found {
+                match self.found.iter_mut().find(|known| known.name == spec.name) {
+                    Some(known) => known.clone_from(spec),
+                    None => self.found.push(spec.clone()),
+                }
             }
-            self.found.drain(..self.found.len().saturating_sub(MAX_FOUND_TOOLS));
             self.found_tokens = tools_tokens(&self.found);
+            while (self.found.len() > MAX_FOUND_TOOLS || self.found_tokens > room)
+                && let Some(oldest) = self.found.iter().position(|known| !found.contains(known))
+            {
+                self.found_tokens -= tools_tokens(&[self.found.remove(oldest)]);
+            }
         }
         self.count_failure(exchanges);
     }

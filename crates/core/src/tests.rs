@@ -250,7 +250,7 @@ fn a_host_is_asked_about_once_a_turn() {
 fn nearly_full() -> (Session, Vec<Fact>) {
     let mut session = Session::begun();
     session.settings.as_mut().unwrap().context_window = 8192;
-    session.log(session.brief(&[("instructions".into(), "Use tabs.".into())]));
+    session.log(session.brief(&[("instructions".into(), "Use tabs.".into())], false));
     loop {
         if let Some(Next::Ask(facts)) = session.next(None)
             && matches!(facts[..], [Fact::SummaryRequest(_)])
@@ -330,4 +330,32 @@ fn a_found_tool_is_callable_from_the_next_step_to_the_turns_end() {
     assert_eq!(session.found_tools(), [spec]);
     session.log([Fact::ended(Outcome::Completed)]);
     assert_eq!(session.found_tools(), []);
+}
+
+#[test]
+fn any_step_can_be_made_to_fit() {
+    for (calls, bytes) in [(1, 50_000), (40, 1000), (400, 90), (512, 10)] {
+        let mut session = Session::begun();
+        session.log([Fact::notice("a rule")]);
+        session.step(&vec!["{}"; calls]);
+        session.log((1..=calls as u64).map(|n| result(n, Output::error("x".repeat(bytes)))));
+        for round in 0.. {
+            assert!(round < 20, "{calls} calls never fit");
+            let Some(Next::Ask(facts) | Next::Settle(facts)) = session.next(None) else { panic!() };
+            session.log(facts);
+            match session.summary_request() {
+                Some(_) => session.log(session.after_refusal("filtered").unwrap()),
+                None if session.turn.as_ref().unwrap().phase != Phase::Asking => {}
+                None if session.size() > 4000 => {
+                    let retry = Fact::ModelRetry { error: String::new(), wait_ms: 0 };
+                    session.log([retry].into_iter().chain(session.after_overflow().unwrap()));
+                }
+                None => break,
+            }
+        }
+        assert_eq!(session.outline()[0], "go");
+    }
+    let mut session = Session::begun();
+    session.log([Fact::notice("a rule"), Fact::ModelRequest, Fact::ContextRepaired(Repair::Unanswered)]);
+    assert_eq!(session.outline(), ["<rutter>a rule</rutter>"]);
 }

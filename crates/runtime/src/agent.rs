@@ -56,11 +56,13 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
     let (stop, settings, spent_ms, prefix) = journal.decide(|draft| {
         let mut prefix = run.prefix.clone();
         let briefings = run.briefings.iter().map(|(_, text)| text.as_str()).filter(|text| !text.is_empty());
-        prefix.system = match &draft.session.prefix {
-            Some(old) => old.system.clone(),
+        let fixed = draft.session.fixed_system(&prefix.origin);
+        prefix.system = match fixed {
+            Some(old) => old.to_owned(),
             None => [prefix.system.as_str()].into_iter().chain(briefings).collect::<Vec<_>>().join("\n\n"),
         };
-        draft.stage(draft.session.brief(&run.briefings));
+        let facts = draft.session.brief(&run.briefings, fixed.is_none());
+        draft.stage(facts);
         draft.stage(run.warnings.iter().map(|text| Fact::Warning { text: text.clone() }));
         let spent_ms = draft.session.turn.as_ref().map_or(0, |turn| turn.spent_ms);
         (draft.stop.clone(), draft.session.settings.clone(), spent_ms, prefix)
@@ -206,6 +208,11 @@ impl Agent<'_> {
             // A summary of the same few items may well be asked for again, and gives up by its own count.
             self.refused = (!is_summary).then_some((body, error));
             return self.journal.stage((!is_summary).then_some(retry).into_iter().chain(facts));
+        }
+        if matches!(error.kind, ErrorKind::Rejected | ErrorKind::Image | ErrorKind::Reasoning)
+            && let Some(facts) = self.journal.read(|session| session.after_refusal(&error.cause))
+        {
+            return self.journal.stage(facts);
         }
         let can = |repair: &Repair| self.journal.read(|session| session.can_repair(*repair));
         let repair = match error.kind {

@@ -37,6 +37,8 @@ pub(crate) struct Dispatcher {
 pub(crate) struct Line {
     writes: Vec<CancellationToken>,
     searches: Vec<CancellationToken>,
+    /// Only commands wait for these. A file call that did would hold up the lease that the script needs.
+    scripts: Vec<CancellationToken>,
 }
 
 /// A valid call with its place in line.
@@ -165,7 +167,11 @@ impl Dispatcher {
                 line.searches.push(ended.clone());
                 (None, line.writes.clone())
             }
-            Reach::Unknown | Reach::Server { .. } | Reach::Script => (None, line.writes.clone()),
+            Reach::Script => {
+                line.scripts.push(ended.clone());
+                (None, line.writes.clone())
+            }
+            Reach::Unknown | Reach::Server { .. } => (None, [&line.writes[..], &line.scripts].concat()),
         };
         Queued { call, lease, after, ended }
     }
