@@ -53,6 +53,8 @@ pub(crate) struct Line {
     files: Vec<CancellationToken>,
     /// The last that could write any file.
     barrier: Option<CancellationToken>,
+    /// Only commands wait for these. A file call that did would hold up the lease that the script needs.
+    scripts: Vec<CancellationToken>,
 }
 
 /// A valid call with its place in line.
@@ -190,7 +192,11 @@ impl Dispatcher {
                 line.searches.push(ended.clone());
                 (None, line.writes.clone())
             }
-            Reach::Unknown | Reach::Server { .. } | Reach::Script => (None, line.writes.clone()),
+            Reach::Script => {
+                line.scripts.push(ended.clone());
+                (None, line.writes.clone())
+            }
+            Reach::Unknown | Reach::Server { .. } => (None, [&line.writes[..], &line.scripts].concat()),
         };
         if !matches!(call.reach(), Reach::Nothing | Reach::Unknown | Reach::Server { .. } | Reach::Script) {
             line.files.push(ended.clone());
