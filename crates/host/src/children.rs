@@ -1,14 +1,16 @@
 //! A supervisor's tasks as ordinary sessions of this Host.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rutter_core::{
-    Assignment, Digest, GraphUse, Item, Limits, Message, Mode, Outcome, Session, SessionId, Settings, Status,
-    TaskChange, TaskState, TurnOptions, spoken, text,
+    Assignment, Digest, GraphUse, Item, Limits, Message, Mode, Outcome, Prompt, Session, SessionId, Settings,
+    Status, TaskChange, TaskState, TurnOptions, spoken, text,
 };
-use rutter_protocol::{CancelTurn, Caller, Code, RpcError, new_input_id};
+use rutter_protocol::{Caller, CancelTurn, Code, RpcError, new_input_id};
 use rutter_runtime::{Budget, Children, Journal, Known, Signals};
 use tokio::time::Instant;
 
@@ -28,6 +30,8 @@ pub(crate) struct Family {
     pub(crate) settings: Settings,
     pub(crate) caller: Caller,
     pub(crate) budget: Arc<Budget>,
+    /// What each child was last known to ask. Another question is news too, with no pause between them.
+    pub(crate) asked: Mutex<BTreeMap<SessionId, Vec<Prompt>>>,
 }
 
 #[async_trait]
@@ -39,7 +43,12 @@ impl Children for Family {
     async fn attend(&self, task: &Assignment, known: Known, signals: &Signals) -> Option<TaskChange> {
         let slot = self.host.slot(&task.child);
         let change = self.watch(&slot, task, known, signals).await.unwrap_or_else(|error| {
-            Some(TaskChange::Ended { state: TaskState::Failed, result: error.message, tree: None, usage: known.usage })
+            Some(TaskChange::Ended {
+                state: TaskState::Failed,
+                result: error.message,
+                tree: None,
+                usage: known.usage,
+            })
         });
         let Some(TaskChange::Ended { mut state, mut result, usage, .. }) = change else { return change };
         let mut tree = None;
@@ -61,10 +70,17 @@ impl Children for Family {
 }
 
 impl Family {
-    async fn watch(&self, slot: &Arc<Slot>, task: &Assignment, known: Known, signals: &Signals) -> Result<Option<TaskChange>, RpcError> {
+    async fn watch(
+        &self,
+        slot: &Arc<Slot>,
+        task: &Assignment,
+        known: Known,
+        signals: &Signals,
+    ) -> Result<Option<TaskChange>, RpcError> {
         let id = &task.child;
         *slot.family_budget.lock() = Some(self.budget.clone());
-        let stopped = |usage| TaskChange::Ended { state: TaskState::Stopped, result: String::new(), tree: None, usage };
+        let stopped =
+            |usage| TaskChange::Ended { state: TaskState::Stopped, result: String::new(), tree: None, usage };
         if signals.stop.is_cancelled() && self.host.store.head(id).await.is_err() {
             return Ok(Some(stopped(known.usage)));
         }
@@ -74,7 +90,9 @@ impl Family {
             let mut desk = slot.open().await?;
             let (journal, run_over) = (desk.journal.clone(), desk.run_over.clone());
             let mut changes = journal.changes();
-            let goes_on = !(signals.stop.is_cancelled() || signals.leave.is_cancelled() || self.budget.spent.is_cancelled());
+            let goes_on = !(signals.stop.is_cancelled()
+                || signals.leave.is_cancelled()
+                || self.budget.spent.is_cancelled());
             if goes_on && journal.read(Session::can_go_on) && !self.host.stopping.is_cancelled() {
                 // It has no more rights than its supervisor has now.
                 let mode = (self.settings.mode == Mode::ReadOnly).then_some(Mode::ReadOnly);
@@ -85,7 +103,8 @@ impl Family {
             }
             drop(desk);
 
-            let (status, usage, end) = journal.read(|session| (session.status(), session.spending.usage, ending(session)));
+            let (status, usage, end) =
+                journal.read(|session| (session.status(), session.spending.usage, ending(session)));
             // What was only staged is acted on by nobody.
             journal.commit().await.about(id)?;
             match (status, end) {
@@ -94,8 +113,14 @@ impl Family {
                     return Ok(Some(TaskChange::Ended { state, result, tree: None, usage }));
                 }
                 _ if signals.stop.is_cancelled() => {
-                    match self.host.cancel(CancelTurn { session: id.clone(), id: new_input_id(), seen: None }).await {
-                        Err(error) if error.code != Code::NO_TURN || status == Status::Idle => return Ok(Some(stopped(usage))),
+                    match self
+                        .host
+                        .cancel(CancelTurn { session: id.clone(), id: new_input_id(), seen: None })
+                        .await
+                    {
+                        Err(error) if error.code != Code::NO_TURN || status == Status::Idle => {
+                            return Ok(Some(stopped(usage)));
+                        }
                         _ => continue,
                     }
                 }
@@ -103,7 +128,9 @@ impl Family {
                 _ => {}
             }
             let waiting = matches!(status, Status::Waiting | Status::Parked);
-            if waiting != known.needs_person {
+            let prompts = journal.read(Session::prompts);
+            let asks_anew = self.asked.lock().insert(id.clone(), prompts.clone()) != Some(prompts);
+            if waiting != known.needs_person || (waiting && asks_anew) {
                 return Ok(Some(TaskChange::NeedsPerson { waiting }));
             }
             tokio::select! {

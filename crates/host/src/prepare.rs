@@ -14,10 +14,10 @@ use rutter_sandbox::{Places, Policy, Sandbox};
 use crate::admission::target;
 use crate::apply::apply_tool;
 use crate::children::Family;
-use crate::recorder::recorder;
 use crate::errors::{self, blocking};
 use crate::host::Host;
 use crate::instructions;
+use crate::recorder::recorder;
 use crate::slot::Slot;
 use rutter_tools::{self as tools, Catalog, FixedShelf, Shelf, Tool};
 
@@ -49,7 +49,7 @@ impl Host {
         let (host, caller) = (self.clone(), caller.clone());
         let (id, sandbox, session) = (slot.place.id.clone(), slot.sandbox.clone(), slot.folder.clone());
         let (feed, family_budget) = (slot.place.feed.clone(), slot.family_budget.lock().clone());
-blocking(move || {
+        blocking(move || {
             let config = Config::load(host.root.path()).map_err(errors::config)?;
             let choice = config
                 .choose(options.model.as_deref(), options.effort, &caller.env)
@@ -71,14 +71,14 @@ blocking(move || {
                 limits: options.limits,
                 ask: options.ask.unwrap_or(false),
                 keep_jobs: options.keep_jobs.unwrap_or(false),
-graph: options.graph.unwrap_or_default(),
+                graph: options.graph.unwrap_or_default(),
                 context_window: rutter_models::context_window(&choice.origin, &choice.tuning),
                 price: rutter_models::price(&choice.origin, &choice.tuning),
                 date: jiff::ZonedDateTime::now().date().to_string(),
             };
 
             let (rules, mut warnings) =
-                config.rules(&settings.workspace, &caller.env).map_err(errors::config)?;
+                host.rules(&config, &settings.workspace, &caller.env).map_err(errors::config)?;
             let places =
                 Places { workspace: settings.workspace.clone(), state_root: host.real_root.clone(), session };
             let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));
@@ -106,9 +106,17 @@ graph: options.graph.unwrap_or_default(),
             };
             let model = host.http.model(choice.endpoint, &prefix.origin.model, &caller.env);
             let own_budget = || Arc::new(Budget::new(config.unattended_token_budget, feed));
-    let budget = family_budget.filter(|budget| !budget.spent.is_cancelled()).unwrap_or_else(own_budget);
-    let family = Family { host: host.clone(), parent: id, settings: settings.clone(), caller: caller.clone(), budget: budget.clone() };
-    let run = Run {
+            let budget =
+                family_budget.filter(|budget| !budget.spent.is_cancelled()).unwrap_or_else(own_budget);
+            let family = Family {
+                host: host.clone(),
+                parent: id,
+                settings: settings.clone(),
+                caller: caller.clone(),
+                budget: budget.clone(),
+                asked: Default::default(),
+            };
+            let run = Run {
                 model: model.map_err(|error| Code::CONFIG.because(error))?,
                 prefix,
                 tools,
@@ -120,9 +128,9 @@ graph: options.graph.unwrap_or_default(),
                 authorities: host.authorities.clone(),
                 max_requests: choice.max_requests as usize,
                 budget,
-recorder: recorder(&host.snapshots, &settings),
-children: Arc::new(family),
-graph_budget: config.graph_token_budget,
+                recorder: recorder(&host.snapshots, &settings),
+                children: Arc::new(family),
+                graph_budget: config.graph_token_budget,
                 shutdown: host.stopping.clone(),
             };
             Ok((settings, run))
@@ -132,8 +140,18 @@ graph_budget: config.graph_token_budget,
 }
 
 /// The tools that are visible from the first step, and the rest.
-fn toolbox(host: &Host, sandbox: Arc<Sandbox>, servers: Vec<Arc<dyn Shelf>>, graph: GraphUse) -> (Vec<Arc<dyn Tool>>, Catalog) {
-    let graph_tools = |wanted| tools::graph_tools().into_iter().chain([apply_tool(host.snapshots.clone())]).filter(move |_| graph == wanted);
+fn toolbox(
+    host: &Host,
+    sandbox: Arc<Sandbox>,
+    servers: Vec<Arc<dyn Shelf>>,
+    graph: GraphUse,
+) -> (Vec<Arc<dyn Tool>>, Catalog) {
+    let graph_tools = |wanted| {
+        tools::graph_tools()
+            .into_iter()
+            .chain([apply_tool(host.snapshots.clone())])
+            .filter(move |_| graph == wanted)
+    };
     let mut rare = vec![tools::fetch_tool(sandbox.clone()), tools::history_tool()];
     rare.extend(graph_tools(GraphUse::Deferred));
     let built_in: Arc<dyn Shelf> = Arc::new(FixedShelf { category: "built-in".into(), tools: rare });
@@ -147,7 +165,7 @@ fn toolbox(host: &Host, sandbox: Arc<Sandbox>, servers: Vec<Arc<dyn Shelf>>, gra
     ]);
     visible.push(tools::job_tool(sandbox));
     visible.extend(tools::person_tools());
-visible.extend(graph_tools(GraphUse::Visible));
+    visible.extend(graph_tools(GraphUse::Visible));
     (visible, deferred)
 }
 

@@ -127,15 +127,48 @@ pub fn with_commands(session: &SessionId, prompt: &Prompt) -> String {
     format!("{}\n  {commands}", view::prompt(prompt))
 }
 
-pub async fn pending(session: SessionId, json: bool, here: &Surroundings) -> Result<(), Failure> {
-    let prompts = here.connect().await?.call(&GetState { session: session.clone() }).await?.prompts;
-    if json {
-        return output::json(&prompts);
+/// What a person is awaited for, in a session or in its tasks.
+#[derive(Default)]
+pub struct Awaited {
+    /// Each with the session that asks.
+    pub prompts: Vec<(SessionId, Prompt)>,
+    /// What to do about the parked calls of its tasks.
+    pub parked: Vec<String>,
+}
+
+pub async fn awaited(client: &mut Client, session: &SessionId) -> Result<Awaited, ClientError> {
+    let (mut awaited, mut askers) = (Awaited::default(), vec![session.clone()]);
+    while let Some(asker) = askers.pop() {
+        let state = client.call(&GetState { session: asker.clone() }).await?;
+        askers.extend(
+            state.graph.running().filter_map(|task| task.child.clone().filter(|_| task.needs_person)),
+        );
+        if asker != *session && !state.parked.is_empty() {
+            awaited.parked.push(view::parked_calls(&asker, &state.parked));
+        }
+        awaited.prompts.extend(state.prompts.into_iter().map(|prompt| (asker.clone(), prompt)));
     }
+    Ok(awaited)
+}
+
+#[derive(serde::Serialize)]
+struct Owned {
+    session: SessionId,
+    #[serde(flatten)]
+    prompt: Prompt,
+}
+
+pub async fn pending(session: SessionId, json: bool, here: &Surroundings) -> Result<(), Failure> {
+    let Awaited { prompts, parked } = awaited(&mut here.connect().await?, &session).await?;
+    if json {
+        let owned = |(session, prompt)| Owned { session, prompt };
+        return output::json(&prompts.into_iter().map(owned).collect::<Vec<_>>());
+    }
+    parked.iter().try_for_each(output::line)?;
     if prompts.is_empty() {
         output::note(format_args!("session {session} is not waiting for an approval or an answer"));
     }
-    prompts.iter().try_for_each(|prompt| output::line(with_commands(&session, prompt)))
+    prompts.iter().try_for_each(|(asker, prompt)| output::line(with_commands(asker, prompt)))
 }
 
 pub async fn decide(
@@ -146,26 +179,25 @@ pub async fn decide(
     here: &Surroundings,
 ) -> Result<(), Failure> {
     let mut client = here.connect().await?;
-    let mut prompts = client.call(&GetState { session: session.clone() }).await?.prompts;
-    prompts.retain(
-        |prompt| matches!(prompt, Prompt::Approval { id, .. } if wanted.is_none_or(|wanted| wanted == *id)),
+    let mut prompts = awaited(&mut client, &session).await?.prompts;
+    prompts.retain(|(_, prompt)| matches!(prompt, Prompt::Approval { id, .. } if wanted.is_none_or(|wanted| wanted == *id)),
     );
-    let [prompt @ Prompt::Approval { id, .. }] = &prompts[..] else {
+    let [(asker, prompt @ Prompt::Approval { id, .. })] = &prompts[..] else {
         let problem =
             if prompts.is_empty() { "is not waiting for that" } else { "is waiting for several approvals" };
         return Err(Failure::usage(format!("session {session} {problem}; see `rutter pending {session}`")));
     };
-    send(&mut client, session, Reply::Grant { approval: *id, grant, note }, here.caller(None)?).await?;
+    send(&mut client, asker.clone(), Reply::Grant { approval: *id, grant, note }, here.caller(None)?).await?;
     output::note(format_args!("{}\n{}", view::prompt(prompt), view::grant_words(grant)));
     Ok(())
 }
 
 pub async fn answer(session: SessionId, text: &str, here: &Surroundings) -> Result<(), Failure> {
     let mut client = here.connect().await?;
-    let prompts = client.call(&GetState { session: session.clone() }).await?.prompts;
-    let question = prompts.iter().find(|prompt| matches!(prompt, Prompt::Question { .. }));
-    let question =
+    let prompts = awaited(&mut client, &session).await?.prompts;
+    let question = prompts.iter().find(|(_, prompt)| matches!(prompt, Prompt::Question { .. }));
+    let (asker, question) =
         question.ok_or_else(|| Failure::usage(format!("session {session} has asked no question")))?;
     let reply = understand(question, text.trim()).ok_or_else(|| Failure::usage("the answer is empty"))?;
-    Ok(send(&mut client, session, reply, here.caller(None)?).await?)
+    Ok(send(&mut client, asker.clone(), reply, here.caller(None)?).await?)
 }

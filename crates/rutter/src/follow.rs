@@ -6,13 +6,13 @@ use rutter_core::{
     Event, Fact, Interruption, Outcome, Prompt, Seq, SessionId, TurnOptions, Usage, spoken, text,
 };
 use rutter_protocol::{
-    Caller, CancelTurn, Client, ClientError, Code, GetState, Notification, ReadEvents, ResumeTurn, Started,
-    Subscribe, new_input_id, view,
+    Caller, CancelTurn, Client, ClientError, Code, Notification, ReadEvents, ResumeTurn, Started, Subscribe,
+    new_input_id, view,
 };
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::asking::{self, Terminal};
+use crate::asking::{self, Awaited, Terminal};
 use crate::failure::{Exit, Failure};
 use crate::output;
 use crate::progress::Progress;
@@ -36,8 +36,8 @@ pub struct Follower<'a> {
     begun: bool,
     cancelling: bool,
     terminal: Option<Terminal>,
-    /// What the person is being asked.
-    prompt: Option<Prompt>,
+    /// What the person is being asked, and by which session.
+    prompt: Option<(SessionId, Prompt)>,
     /// An event has come that may have changed that.
     prompt_is_stale: bool,
     answer: String,
@@ -83,6 +83,7 @@ impl<'a> Follower<'a> {
         }
         let end = self.follow().await;
         self.progress.clear();
+        self.usage += self.progress.tasks_usage();
         let status = match end.as_ref().map_err(|failure| failure.exit) {
             Ok(()) => "completed",
             Err(Exit::Parked) => "parked",
@@ -138,14 +139,14 @@ impl<'a> Follower<'a> {
         }
         let asked = self.terminal.as_mut().zip(self.prompt.as_ref());
         let replied = async {
-            let Some((terminal, prompt)) = asked else { return std::future::pending().await };
-            terminal.reply(prompt).await
+            let Some((terminal, (asker, prompt))) = asked else { return std::future::pending().await };
+            (asker.clone(), terminal.reply(prompt).await)
         };
         let notification = tokio::select! {
             notification = self.client.notification() => notification?,
             _ = self.interrupts.recv() => return self.cancel().await,
-            reply = replied => {
-                match asking::send(&mut self.client, self.session.clone(), reply, self.caller.clone()).await {
+            (asker, reply) = replied => {
+                match asking::send(&mut self.client, asker, reply, self.caller.clone()).await {
                     Err(ClientError::Refused(refusal)) => self.progress.warn(&refusal.message),
                     sent => sent?,
                 }
@@ -165,15 +166,16 @@ impl<'a> Follower<'a> {
 
     /// Any client may answer, so the Host is asked what is still open.
     async fn refresh_prompt(&mut self) -> Result<(), ClientError> {
-        let prompts = self.client.call(&GetState { session: self.session.clone() }).await?.prompts;
+        let Awaited { prompts, parked } = asking::awaited(&mut self.client, &self.session).await?;
+        parked.iter().for_each(|calls| self.progress.warn(calls));
         if self.prompt.as_ref().is_some_and(|shown| prompts.contains(shown)) {
             return Ok(());
         }
         self.prompt = prompts.into_iter().next();
         self.progress.set_paused(self.prompt.is_some());
         match (&self.prompt, &mut self.terminal) {
-            (Some(prompt), Some(terminal)) => terminal.ask(prompt),
-            (Some(prompt), None) => output::note(asking::with_commands(&self.session, prompt)),
+            (Some((_, prompt)), Some(terminal)) => terminal.ask(prompt),
+            (Some((asker, prompt)), None) => output::note(asking::with_commands(asker, prompt)),
             (None, _) => {}
         }
         Ok(())
@@ -233,6 +235,7 @@ impl<'a> Follower<'a> {
             return Some(Err(failure));
         }
         self.progress.event(&event.fact);
+        self.progress.graph(event);
         self.prompt_is_stale |= self.prompt.is_some() || event.fact.may_prompt();
         match &event.fact {
             Fact::TurnStarted(_) | Fact::RunResumed { .. } => self.begun = true,

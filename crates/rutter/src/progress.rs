@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use console::{Style, style};
 use indicatif::{ProgressBar, ProgressStyle};
-use rutter_core::{Block, CallId, CallStatus, Delta, Fact, Mode, Output, spoken, text};
+use rutter_core::{
+    Block, CallId, CallStatus, Delta, Event, Fact, Millis, Mode, Output, TaskChange, TaskId, Usage, spoken,
+    text,
+};
 use rutter_protocol::view;
 
 use crate::output;
@@ -23,6 +26,14 @@ pub struct Progress {
     open: BTreeMap<CallId, String>,
     last_shown: Option<CallId>,
     introduced: bool,
+    tasks: BTreeMap<TaskId, TaskSeen>,
+}
+
+#[derive(Default)]
+struct TaskSeen {
+    /// While it runs.
+    since: Option<Millis>,
+    usage: Usage,
 }
 
 impl Progress {
@@ -41,6 +52,7 @@ impl Progress {
             open: BTreeMap::new(),
             last_shown: None,
             introduced: false,
+            tasks: BTreeMap::new(),
         }
     }
 
@@ -93,6 +105,41 @@ impl Progress {
             }
             _ => {}
         }
+    }
+
+    /// A line when a task starts and when it ends, and the running ones on the live line.
+    pub fn graph(&mut self, event: &Event) {
+        let Fact::TaskChanged { task, change } = &event.fact else { return };
+        let seen = self.tasks.entry(task.clone()).or_default();
+        let seconds = |since: Millis| event.at.saturating_sub(since) / 1000;
+        match change {
+            TaskChange::Started { child } => {
+                seen.since = Some(event.at);
+                self.tell(&format!("  ◦ {task} started as session {child}"), Style::new().dim());
+            }
+            TaskChange::Progressed { usage } => seen.usage = *usage,
+            TaskChange::Ended { state, usage, .. } => {
+                seen.usage = *usage;
+                let time =
+                    seen.since.take().map(|since| format!(" in {}s", seconds(since))).unwrap_or_default();
+                self.tell(&format!("  ◦ {task} {state}{time} · {}", view::usage_line(usage)), Style::new());
+            }
+            _ => return,
+        }
+        let running = self.tasks.iter().filter_map(|(task, seen)| {
+            Some(format!(
+                "{task} {}s {}",
+                seconds(seen.since?),
+                view::count(seen.usage.input_tokens.saturating_add(seen.usage.output_tokens))
+            ))
+        });
+        self.spinner.set_message(running.collect::<Vec<_>>().join(" · "));
+    }
+
+    pub fn tasks_usage(&self) -> Usage {
+        let mut sum = Usage::default();
+        self.tasks.values().for_each(|seen| sum += seen.usage);
+        sum
     }
 
     pub fn delta(&mut self, delta: &Delta) {
