@@ -360,3 +360,67 @@ fn any_step_can_be_made_to_fit() {
     session.log([Fact::notice("a rule"), Fact::ModelRequest, Fact::ContextRepaired(Repair::Unanswered)]);
     assert_eq!(session.outline(), ["<rutter>a rule</rutter>"]);
 }
+
+fn restore(session: &mut Session, direction: Direction) {
+    session.log([
+        session.begin_restore(Restore { direction, plan: Digest::START }).unwrap(),
+        Fact::RestoreFinished,
+    ]);
+}
+
+#[test]
+fn undo_and_redo_reach_across_a_compaction() {
+    let mut session = Session::begun();
+    session.step(&[]);
+    session.log([Fact::ended(Outcome::Completed), message("second", false)]);
+    session.log(session.start(settings()).unwrap());
+    session.step(&[]);
+    session.log([
+        Fact::Compacted(Checkpoint { keep: vec![], text: "summary".into(), from: 3 }),
+        Fact::ended(Outcome::Completed),
+    ]);
+
+    restore(&mut session, Direction::Undo);
+    assert_eq!(session.outline(), ["go", ""]);
+    restore(&mut session, Direction::Undo);
+    assert_eq!(session.turn_to(Direction::Undo).err(), Some(Refusal::NothingTo(Direction::Undo)));
+    restore(&mut session, Direction::Redo);
+    restore(&mut session, Direction::Redo);
+    assert_eq!(session.outline(), ["summary", ""]);
+    restore(&mut session, Direction::Undo);
+    assert_eq!(session.outline(), ["go", ""]);
+}
+
+#[test]
+fn a_plan_is_ordered_or_refused_whole_and_a_failure_blocks_until_a_retry() {
+    let plan = |tasks: &[(&str, &[&str])]| {
+        let spec = |(id, after): &(&str, &[&str])| TaskSpec {
+            id: id.parse().unwrap(),
+            prompt: "p".into(),
+            after: after.iter().map(|id| id.parse().unwrap()).collect(),
+            writes: false,
+            model: None,
+            fork_at: None,
+        };
+        Order::Submit(tasks.iter().map(spec).collect())
+    };
+    let (mut session, id) = (Session::begun(), "s".parse().unwrap());
+    assert!(session.judge_order(plan(&[("a", &["b"]), ("b", &["a"])])).unwrap_err().contains("cycle"));
+    assert!(session.judge_order(plan(&[("a", &[]), ("b", &["ghost"])])).unwrap_err().contains("ghost"));
+    session.log(session.judge_order(plan(&[("c", &["b"]), ("b", &["a"]), ("a", &[])])).unwrap());
+    session.log(session.next_claim(&id, u64::MAX));
+    assert_eq!(session.next_claim(&id, u64::MAX), None);
+
+    let states =
+        |session: &Session| session.graph.tasks.iter().map(|task| task.state.as_str()).collect::<Vec<_>>();
+    let change = TaskChange::Ended {
+        state: TaskState::Failed,
+        result: "no".into(),
+        tree: None,
+        usage: Usage::default(),
+    };
+    session.log([Fact::TaskChanged { task: "a".parse().unwrap(), change }]);
+    assert_eq!(states(&session), ["failed", "blocked", "blocked"]);
+    session.log(session.judge_order(Order::Retry("a".parse().unwrap())).unwrap());
+    assert_eq!(states(&session), ["pending"; 3]);
+}
