@@ -25,6 +25,7 @@ pub use jobs::{Attention, JobError, Jobs, Reading};
 pub use launcher::Launcher;
 pub use output::{Printed, Streams};
 pub use paths::{make_folders, open_folder, open_real, real_path, real_path_in};
+pub use policy::git::git_folders;
 pub use policy::{Places, Policy, Shape, Verdict};
 pub use protocol::{Command, Exit};
 pub use proxy::{Gate, Refusal, Route, Target, normal_host};

@@ -64,6 +64,8 @@ struct Ground {
     inherited: Vec<(&'static str, PathBuf)>,
     /// The top of the repository that the workspace is a subfolder of.
     enclosing: Option<PathBuf>,
+    /// It is readable even in a hidden folder: the workspace, or all of the task's copy that holds it.
+    project: PathBuf,
     /// Where the workspace's history is kept, if that is outside it.
     repository: Option<PathBuf>,
     git: git::Global,
@@ -123,7 +125,11 @@ impl Policy {
         let home = env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
         let home = home.or_else(std::env::home_dir).map(|home| real(&home));
         let hidden = secrets::hidden(home.as_deref(), env);
-        let enclosing = git::enclosing(&places.workspace, home.as_deref());
+        let is_kept_here = |path: &Path| within(path, &places.state_root) && path != places.state_root;
+        // A repository around the State Root is not that of a task's copy inside it.
+        let enclosing = git::enclosing(&places.workspace, home.as_deref())
+            .filter(|top| is_kept_here(top) == is_kept_here(&places.workspace));
+        let project = enclosing.clone().filter(|top| is_kept_here(top)).unwrap_or(places.workspace.clone());
         let ground = Ground {
             hidden: hidden.iter().chain(&rules.hide).map(|path| real(path)).collect(),
             scrubbed: secrets::scrubbed(home.as_deref(), env).iter().map(|path| real(path)).collect(),
@@ -134,6 +140,7 @@ impl Policy {
                 None => git::repository_elsewhere(&places.workspace),
             },
             enclosing,
+            project,
             git: git::Global::read(home.as_deref(), env),
             approved: Mutex::default(),
             places,
@@ -164,6 +171,11 @@ impl Policy {
 
     pub fn mode(&self) -> Mode {
         self.mode
+    }
+
+    /// The top of the repository that a confined workspace is a subfolder of.
+    pub fn enclosing(&self) -> Option<&Path> {
+        self.ground.enclosing.as_deref()
     }
 
     pub fn rules(&self) -> &Rules {
@@ -221,11 +233,10 @@ impl Policy {
     }
 
     fn judge_read(&self, path: &Path) -> Verdict {
-        let Ground { places, cache, hidden, scrubbed, .. } = &*self.ground;
+        let Ground { places, project, cache, hidden, scrubbed, .. } = &*self.ground;
         // A workspace that lies inside a hidden folder is open; one that is that folder is not.
-        let in_workspace_below = |folder: &Path| {
-            within(path, &places.workspace) && within(&places.workspace, folder) && places.workspace != folder
-        };
+        let in_workspace_below =
+            |folder: &Path| within(path, project) && within(project, folder) && project != folder;
         let hides = |folder: &PathBuf| {
             within(path, folder)
                 && !in_workspace_below(folder)

@@ -130,8 +130,7 @@ fn subfolders(folder: &Path, guards: &mut Vec<Guard>) -> Vec<PathBuf> {
 
 /// The real folders that the index of `tree` names as repositories, each after that index.
 pub(super) fn gitlinks(tree: &Path, guards: &mut Vec<Guard>) -> Vec<(PathBuf, PathBuf)> {
-    let Some(own) = git_folder(tree) else { return Vec::new() };
-    let common = pointer(&own, "commondir", "").unwrap_or_else(|| own.clone());
+    let Some((own, common)) = git_folders(tree) else { return Vec::new() };
     let configs =
         [common.join("config"), own.join("config.worktree")].map(|it| small_text(&it).unwrap_or_default());
     let (mut trees, mut hash_bytes) = (vec![tree.to_owned()], 20);
@@ -158,6 +157,13 @@ pub(super) fn gitlinks(tree: &Path, guards: &mut Vec<Guard>) -> Vec<(PathBuf, Pa
         }
     }
     found
+}
+
+/// The git folder of the checkout at `tree`, and the one that it shares with its other worktrees.
+pub fn git_folders(tree: &Path) -> Option<(PathBuf, PathBuf)> {
+    let own = git_folder(tree)?;
+    let common = pointer(&own, "commondir", "").unwrap_or_else(|| own.clone());
+    Some((own, common))
 }
 
 fn git_folder(tree: &Path) -> Option<PathBuf> {

@@ -75,9 +75,9 @@ impl Policy {
 
     /// Outermost first. What lies under no layer is readable.
     pub(crate) fn layers(&self, guards: &[Guard]) -> BTreeMap<PathBuf, Layer> {
-        let Ground { places, tmp, cache, hidden, scrubbed, repository, .. } = &*self.ground;
+        let Ground { places, project, tmp, cache, hidden, scrubbed, repository, .. } = &*self.ground;
         let mut layers: BTreeMap<PathBuf, Layer> = BTreeMap::new();
-        let own = [&places.workspace, &places.state_root, &places.session, tmp, cache];
+        let own = [&places.workspace, project, &places.state_root, &places.session, tmp, cache];
         let listed = own.into_iter().chain(repository).chain(hidden).chain(scrubbed);
         let listed = listed.chain(guards.iter().map(|guard| &guard.path)).map(PathBuf::as_path);
         let mut edges: BTreeSet<PathBuf> = listed.chain(self.opened()).map(Path::to_owned).collect();
