@@ -82,6 +82,12 @@ impl Recovery {
     }
 }
 
+impl PastTurn {
+    pub fn can_restore(&self) -> bool {
+        self.view.is_some()
+    }
+}
+
 impl Past {
     pub fn has_open_span(&self) -> bool {
         self.turns.last().is_some_and(|turn| turn.spans.iter().any(|span| span.to.is_none()))

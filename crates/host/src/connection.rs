@@ -126,6 +126,11 @@ impl Connection {
             ListCommands(request) => host.commands(request).await,
             ExpandCommand(request) => host.expand(request).await,
             Delete(request) => host.delete(&request.session).await,
+            ListTurns(request) => host.list_turns(&request.session).await,
+            GetChanges(request) => host.changes(request).await,
+            RestoreTurn(request) => host.restore(request).await,
+            Fork(request) => host.fork(request).await,
+            RestoreGit(request) => host.restore_git(&request.session).await,
             GetHead(GetHead { session }) => host.store.head(&session).await.about(&session),
             GetContext(request) => {
                 host.slot(&request.session).open().await.map(|desk| desk.journal.read(Session::context_shares))

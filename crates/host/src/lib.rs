@@ -21,5 +21,6 @@ mod prepare;
 mod serve;
 mod slot;
 mod subscription;
+mod undo;
 
 pub use serve::{ServeError, Server};

@@ -99,6 +99,8 @@ impl Code {
     pub const PARKED: Self = Self(6);
     pub const DAMAGED: Self = Self(7);
     pub const STORAGE: Self = Self(8);
+    /// Files are not as an undo or redo expects them.
+    pub const CONFLICT: Self = Self(9);
 
     pub fn because(self, message: impl std::fmt::Display) -> RpcError {
         RpcError { code: self, message: message.to_string() }

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
 use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
 
-use crate::{host, jobs, library, mcp, models, setup, trust, tui};
+use crate::{host, jobs, library, mcp, models, setup, trust, tui, undo};
 
 /// A local-first agent workspace. Every step is logged before it happens.
 ///
@@ -73,6 +73,21 @@ pub enum Command {
         /// Your own words, or the number of a choice
         text: String,
     },
+    /// Show the last turn's file changes as a unified diff
+    Diff { session: SessionId },
+    /// Take back the last turn: its file changes and its conversation
+    Undo(undo::Args),
+    /// Put back the turn that was undone last
+    Redo(undo::Args),
+    /// Start a session that shares this one's history, and print its id
+    Fork {
+        session: SessionId,
+        /// Share it through this turn [default: the last]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+        turn: Option<u64>,
+    },
+    /// Put back the commits and refs that a session's last turns deleted from .git
+    RestoreGit { session: SessionId },
     /// List or stop a session's background jobs
     Jobs(jobs::Args),
     /// Consent to this project's own configuration

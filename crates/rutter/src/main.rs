@@ -21,12 +21,13 @@ mod surroundings;
 mod transcript;
 mod trust;
 mod tui;
+mod undo;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use rutter_core::Grant;
-use rutter_protocol::{Archive, Delete, Rename, new_input_id};
+use rutter_core::{Direction, Grant};
+use rutter_protocol::{Archive, Delete, Fork, Rename, new_input_id};
 
 use crate::cli::{Cli, Command, HostCommand};
 use crate::failure::Failure;
@@ -71,6 +72,11 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
             asking::decide(session, approval, Grant::Deny, note, here).await
         }
         Command::Answer { session, text } => asking::answer(session, &text, here).await,
+        Command::Diff { session } => undo::diff(session, here).await,
+        Command::Undo(args) => undo::restore(args, Direction::Undo, here).await,
+        Command::Redo(args) => undo::restore(args, Direction::Redo, here).await,
+        Command::Fork { session, turn } => output::line(here.call(Fork { session, turn }).await?),
+        Command::RestoreGit { session } => undo::restore_git(session, here).await,
         Command::Jobs(args) => jobs::run(args, here).await,
         Command::Trust(args) => trust::run(args, here).await,
         Command::Sessions(args) => library::list(args, here).await,

@@ -1,6 +1,8 @@
 //! A set of writes that is stored before it begins, so that it can be finished after a crash.
 
 mod disk;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;

@@ -11,7 +11,7 @@ use rutter_core::Digest;
 
 use crate::{Entry, Error, MAX_FILE_BYTES, Reason};
 
-const PERMISSIONS: u32 = 0o777;
+const PERMISSIONS: u32 = 0o7777;
 
 pub(super) struct Disk(File);
 
@@ -103,9 +103,8 @@ impl Spot {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
             opened => opened?,
         };
-        let whole = folder.metadata()?.mode() & 0o7777;
-        let changed = change(whole & PERMISSIONS) | (whole & !PERMISSIONS);
-        if changed == whole { Ok(()) } else { set_mode(&folder, changed) }
+        let mode = folder.metadata()?.mode() & PERMISSIONS;
+        if change(mode) == mode { Ok(()) } else { set_mode(&folder, change(mode)) }
     }
 
     pub(super) fn sync_folder(&self) -> io::Result<()> {

@@ -1,0 +1,259 @@
+//! Taking turns back, putting them back, and forking from them.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use rutter_core::{Digest, Direction, PastTurn, Refusal, Restore, Session, SessionId};
+use rutter_protocol::{
+    CancelTurn, Changes, Code, FileAction, FileChange, Fork, GetChanges, RestoreTurn, RpcError, TurnEntry,
+    new_input_id,
+};
+use rutter_runtime::Journal;
+use rutter_snapshot::{Difference, Entry, Plan, TurnChanges, quoted};
+use rutter_tools::{Access, FileId, Lease, Resource};
+use tokio::task::block_in_place;
+
+use crate::aftermath::Leftovers;
+use crate::errors::About;
+use crate::host::Host;
+
+/// Of files, of conflicts and of what is not restored, each.
+const MAX_LISTED: usize = 1000;
+const LEASE_PATIENCE: Duration = Duration::from_secs(10);
+/// How many turns `restore-git` looks back.
+const GIT_TURNS: usize = 10;
+
+fn failed(error: impl std::fmt::Display) -> RpcError {
+    Code::STORAGE.because(error)
+}
+
+impl Host {
+    pub(crate) async fn list_turns(&self, id: &SessionId) -> Result<Vec<TurnEntry>, RpcError> {
+        let entry = |(turn, number): (&PastTurn, u64)| TurnEntry {
+            number,
+            prompt: turn.prompt.clone(),
+            ended: turn.ended.is_some(),
+            can_undo: turn.can_restore(),
+        };
+        let journal = self.slot(id).open().await?.journal.clone();
+        Ok(journal.read(|session| session.past.turns.iter().zip(1..).map(entry).collect()))
+    }
+
+    pub(crate) async fn changes(&self, request: GetChanges) -> Result<Changes, RpcError> {
+        let GetChanges { session: id, direction, turns } = request;
+        let journal = self.slot(&id).open().await?.journal.clone();
+        let turns = journal.read(|session| oldest_first(session, direction, turns)).about(&id)?;
+        let (plan, made) = self.plan_for(&turns, direction).await?;
+        let patch = self.snapshots.patch(&made.differences(Direction::Redo)).await.map_err(failed)?;
+        Ok(Changes { diff: patch.text, diff_left_out: patch.left_out, ..assess(&plan, &made).await? })
+    }
+
+    async fn plan_for(
+        &self,
+        turns: &[PastTurn],
+        direction: Direction,
+    ) -> Result<(Plan, TurnChanges), RpcError> {
+        let workspace = turns.last().map(|turn| turn.workspace.clone()).unwrap_or_default();
+        let mut made = TurnChanges::default();
+        for turn in turns {
+            if turn.workspace != workspace {
+                return Err(Code::INVALID_PARAMS
+                    .because("these turns ran in different folders; take them one at a time"));
+            }
+            made.extend(self.snapshots.changes(turn).await.map_err(failed)?);
+        }
+        Ok((Plan { workspace, steps: made.differences(direction) }, made))
+    }
+
+    pub(crate) async fn restore(&self, request: RestoreTurn) -> Result<Changes, RpcError> {
+        let RestoreTurn { session: id, direction } = request;
+        let slot = self.slot(&id);
+        let mut desk = slot.open().await?;
+        let half_done = |why| {
+            failed(format!(
+                "the files are only partly written: {why}. Mend that, then run `rutter {direction} {id}` to finish"
+            ))
+        };
+        if let Some(begun) = desk.journal.read(|session| session.past.restoring) {
+            let plan = self.snapshots.plan(begun.plan).await.map_err(failed)?;
+            let _leases = self.lease_files(&plan).await?;
+            desk.journal.finish_restore(&Leftovers(&slot)).await.about(&id)?.map_err(half_done)?;
+            if begun.direction == direction {
+                return self.name_saved(begun.plan, listing(&plan.steps)).await;
+            }
+        }
+        let unfinished = desk.journal.read(|session| {
+            session.check_idle()?;
+            session.turn_to(direction).map(|_| session.turn.as_ref().map(|turn| turn.started))
+        });
+        if let Some(started) = unfinished.about(&id)? {
+            desk.await_old_processes().await?;
+            drop(desk);
+            self.cancel(CancelTurn { session: id.clone(), id: new_input_id(), seen: Some(started) }).await?;
+            desk = slot.open().await?;
+            desk.journal.read(Session::check_idle).about(&id)?;
+        }
+        desk.run_over.cancelled().await;
+        let turn = desk.journal.read(|session| oldest_first(session, direction, 1)).about(&id)?;
+        let (plan, made) = self.plan_for(&turn, direction).await?;
+        let _leases = self.lease_files(&plan).await?;
+        let mut changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
+        // Jobs outlive an undo that is refused, but may write as they end.
+        if !slot.sandbox.jobs().is_empty() {
+            slot.sandbox.shutdown().await;
+            changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
+        }
+        let plan = self.snapshots.keep_plan(&plan).await.map_err(failed)?;
+        desk.journal
+            .restore(Restore { direction, plan }, &Leftovers(&slot))
+            .await
+            .about(&id)?
+            .map_err(half_done)?;
+        self.name_saved(plan, changes).await
+    }
+
+    async fn name_saved(&self, plan: Digest, mut changes: Changes) -> Result<Changes, RpcError> {
+        let saved = self.snapshots.saved_by(plan).await.map_err(failed)?;
+        let line = |path: &Vec<u8>| format!("{} holds an edit that was saved meanwhile", quoted(path));
+        changes.not_restored.extend(bounded(saved.iter().map(line)));
+        Ok(changes)
+    }
+
+    /// Keeps every session's file tools away. All take them in one order, so two cannot wait for each other.
+    pub(crate) async fn lease_files(&self, plan: &Plan) -> Result<Vec<Lease>, RpcError> {
+        let paths: BTreeSet<_> = plan.steps.iter().map(|(path, ..)| plan.full_path(path)).collect();
+        let linked: BTreeSet<_> = block_in_place(|| {
+            let files = paths.iter().filter_map(|path| path.symlink_metadata().ok());
+            files
+                .filter(|file| file.is_file() && file.nlink() > 1)
+                .map(|file| (file.dev(), file.ino()))
+                .collect()
+        });
+        let linked = linked.into_iter().map(|(device, inode)| FileId::Inode { device, inode });
+        let take = async {
+            let mut leases = Vec::new();
+            for file in paths.into_iter().map(FileId::Path).chain(linked) {
+                let lease = self.authorities.enqueue(Resource::File(file), Access::Exclusive);
+                lease.granted().await;
+                leases.push(lease);
+            }
+            leases
+        };
+        let busy = |_| Code::BUSY.because("another session is using one of the files; try again");
+        tokio::time::timeout(LEASE_PATIENCE, take).await.map_err(busy)
+    }
+
+    pub(crate) async fn fork(&self, Fork { session: id, turn }: Fork) -> Result<SessionId, RpcError> {
+        let journal = self.slot(&id).open().await?.journal.clone();
+        let ends: Vec<_> =
+            journal.read(|session| session.past.turns.iter().filter_map(|turn| turn.ended).collect());
+        journal.commit().await.about(&id)?;
+        let last = ends.len();
+        if last == 0 {
+            return Err(Code::NO_TURN.because(format!("session {id} has no finished turn to fork from")));
+        }
+        let end = turn.unwrap_or(last as u64).checked_sub(1).and_then(|index| ends.get(index as usize));
+        let end = end.ok_or_else(|| {
+            Code::INVALID_PARAMS.because(format!("session {id} can be forked at turns 1 to {last}"))
+        })?;
+        let fork = SessionId::opened_by(&new_input_id());
+        Journal::create(&*self.store, &fork, Some((&id, *end))).await.about(&id)?;
+        self.slot(&fork).open().await?.journal.branch(None).await.about(&fork)?;
+        Ok(fork)
+    }
+
+    /// The newest snapshot goes first, so that a ref comes back as it last was.
+    pub(crate) async fn restore_git(&self, id: &SessionId) -> Result<Vec<String>, RpcError> {
+        let slot = self.slot(id);
+        let desk = slot.open().await?;
+        if desk.journal.read(Session::is_running) {
+            return Err(Refusal::Busy).about(id);
+        }
+        let mut trees = desk.journal.read(|session| {
+            let turns = session.past.undone.iter().chain(session.past.turns.iter().rev());
+            let commands = turns.take(GIT_TURNS).flat_map(|turn| {
+                let spans = turn.spans.iter().rev().filter(|span| span.only.is_none());
+                spans.filter_map(|span| Some((span.before?, turn.workspace.clone())))
+            });
+            commands.collect::<Vec<_>>()
+        });
+        trees.dedup();
+        if trees.is_empty() {
+            return Err(Code::NO_TURN.because(format!(
+                "session {id} has no snapshot from before a command in its last {GIT_TURNS} turns"
+            )));
+        }
+        let mut added = Vec::new();
+        for (tree, workspace) in &trees {
+            added.extend(self.snapshots.restore_git(*tree, workspace).await.map_err(failed)?);
+        }
+        added.sort_by_key(|path| path.starts_with(b"objects"));
+        Ok(bounded(added.iter().map(|path| quoted(path))))
+    }
+}
+
+/// The next `count` turns to undo or redo.
+fn oldest_first(session: &Session, direction: Direction, count: u64) -> Result<Vec<PastTurn>, Refusal> {
+    let all = if direction == Direction::Undo { &session.past.turns } else { &session.past.undone };
+    let next = all.iter().rev().take_while(|turn| turn.can_restore());
+    let mut turns: Vec<_> = next.take(count as usize).cloned().collect();
+    if count == 0 || (turns.len() as u64) < count {
+        return Err(Refusal::NothingTo(direction));
+    }
+    if direction == Direction::Undo {
+        turns.reverse();
+    }
+    Ok(turns)
+}
+
+async fn assess(plan: &Plan, made: &TurnChanges) -> Result<Changes, RpcError> {
+    let on_disk = plan.conflicts().await.map_err(failed)?;
+    Ok(Changes {
+        conflicts: bounded(made.conflicts.iter().cloned().chain(on_disk)),
+        not_restored: bounded(made.not_kept.iter().cloned()),
+        ..listing(&plan.steps)
+    })
+}
+
+fn refuse_conflicts(changes: Changes, direction: Direction) -> Result<Changes, RpcError> {
+    if changes.conflicts.is_empty() {
+        return Ok(changes);
+    }
+    let conflicts = changes.conflicts.join("\n  ");
+    Err(Code::CONFLICT.because(format!(
+        "cannot {direction}, so no file was changed:\n  {conflicts}\nPut these back as they were and try again, or use `rutter fork` to go back in the conversation alone"
+    )))
+}
+
+/// A folder is listed only if nothing in it is.
+fn listing(steps: &[Difference]) -> Changes {
+    let parents: BTreeSet<_> = steps
+        .iter()
+        .filter_map(|(path, ..)| path.get(..path.iter().rposition(|byte| *byte == b'/')?))
+        .collect();
+    let mut files = steps.iter().filter_map(|(path, expected, target)| {
+        let is_folder =
+            [expected, target].into_iter().flatten().all(|entry| matches!(entry, Entry::Folder { .. }));
+        let action = match (expected, target) {
+            (None, _) => FileAction::Create,
+            (_, None) => FileAction::Delete,
+            _ => FileAction::Change,
+        };
+        let slash = if is_folder { "/" } else { "" };
+        (!is_folder || !parents.contains(path.as_slice()))
+            .then(|| FileChange { path: quoted(path) + slash, action })
+    });
+    Changes {
+        files: files.by_ref().take(MAX_LISTED).collect(),
+        more_files: files.count(),
+        ..Changes::default()
+    }
+}
+
+fn bounded(mut lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut listed: Vec<_> = lines.by_ref().take(MAX_LISTED).collect();
+    let more = lines.count();
+    listed.extend((more > 0).then(|| format!("and {more} more")));
+    listed
+}
