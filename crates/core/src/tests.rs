@@ -342,7 +342,7 @@ fn any_step_can_be_made_to_fit() {
         session.log((1..=calls as u64).map(|n| result(n, Output::error("x".repeat(bytes)))));
         for round in 0.. {
             assert!(round < 20, "{calls} calls never fit");
-            let Some(Next::Ask(facts) | Next::Settle(facts)) = session.next(None) else { panic!() };
+            let Some(Next::Ask(facts) | Next::Settle(facts)) = session.next(None, 0) else { panic!() };
             session.log(facts);
             match session.summary_request() {
                 Some(_) => session.log(session.after_refusal("filtered").unwrap()),
