@@ -3,6 +3,7 @@
 mod elicit;
 mod error;
 mod http;
+mod lines;
 mod link;
 mod listing;
 mod oauth;

@@ -18,6 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::elicit::{self, Person};
 use crate::error::root_cause;
+use crate::lines::UNREADABLE;
 use crate::stdio::{self, LastWords};
 use crate::{McpError, Server, http, oauth};
 
@@ -226,6 +227,9 @@ impl Link {
             return McpError::Login { server, challenge: Some(challenge.into()) };
         }
         match error {
+            ServiceError::McpError(error) if error.code.0 == UNREADABLE => {
+                McpError::Unknown { server, cause: one_line(&error.message, 400) }
+            }
             ServiceError::McpError(error) => {
                 McpError::Refused { server, cause: one_line(&error.message, 2000) }
             }

@@ -40,6 +40,23 @@ async fn picture(encoded: String) -> Result<Picture, String> {
     tokio::task::spawn_blocking(fit).await.map_err(|error| error.to_string())?
 }
 
+/// Whether the text says all that `data` does. Some servers wrap a plain value or a list as `{"result": …}`.
+pub(crate) fn is_repeated(data: &Value, parts: &[String]) -> bool {
+    let says = |part: &String, value: &Value| {
+        value == part || serde_json::from_str::<Value>(part).is_ok_and(|parsed| parsed == *value)
+    };
+    let is_said = |value: &Value| {
+        let is_listed = |items: &Vec<Value>| {
+            !items.is_empty()
+                && items.len() == parts.len()
+                && parts.iter().zip(items).all(|(part, item)| says(part, item))
+        };
+        parts.iter().any(|part| says(part, value)) || value.as_array().is_some_and(is_listed)
+    };
+    let wrapped = data.as_object().filter(|fields| fields.len() == 1).and_then(|it| it.values().next());
+    is_said(data) || wrapped.is_some_and(is_said)
+}
+
 pub(crate) async fn done(result: &Value, context: &Context) -> Result<Done, Halted> {
     let (mut parts, mut images) = (Vec::new(), Vec::new());
     for block in list(&result["content"]) {
@@ -64,8 +81,11 @@ pub(crate) async fn done(result: &Value, context: &Context) -> Result<Done, Halt
             .or_else(|| serde_json::from_str(&text).ok())
             .unwrap_or_else(|| text.clone().into())
     });
+    if let Some(data) = structured.filter(|data| !is_repeated(data, &parts)) {
+        text = format!("{text}\n{data}").trim_start().into();
+    }
     if text.trim().is_empty() {
-        text = structured.map_or("(no output)".into(), Value::to_string);
+        text = "(no output)".into();
     }
     if result["isError"] == true {
         return Ok(Output::error(text.strip_prefix("Error: ").unwrap_or(&text)).into());

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use futures_util::{Sink, SinkExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rutter_core::Env;
@@ -18,6 +18,8 @@ use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use crate::lines::Awaited;
 
 const MAX_LINE_BYTES: usize = 32 << 20;
 const TAIL_BYTES: usize = 600;
@@ -102,18 +104,19 @@ pub(crate) fn spawn(
     });
 
     let lines = || AnyDelimiterCodec::new_with_max_length(b"\n".into(), b"\n".into(), MAX_LINE_BYTES);
+    let awaited = Arc::new(Awaited::default());
+    let asked = awaited.clone();
     let sink = FramedWrite::new(stdin, lines());
     let sink =
-        SinkExt::<String>::sink_map_err(sink, io::Error::other).with(|message: ClientJsonRpcMessage| {
+        SinkExt::<String>::sink_map_err(sink, io::Error::other).with(move |message: ClientJsonRpcMessage| {
+            asked.sent(&message);
             ready(serde_json::to_string(&message).map_err(io::Error::other))
         });
-    // A banner or a log line is no message. A broken frame ends the stream.
-    let stream = FramedRead::new(stdout, lines()).filter_map(move |line| {
+    // A broken frame ends the stream.
+    let stream = FramedRead::new(stdout, lines()).flat_map(move |line| {
         let line =
             line.map_err(|_| long.add(&format!(" it sent a line of over {} MiB", MAX_LINE_BYTES >> 20)));
-        ready(line.ok().and_then(|line| {
-            serde_json::from_str(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}')).ok()
-        }))
+        stream::iter(line.map(|line| awaited.read(&String::from_utf8_lossy(&line))).unwrap_or_default())
     });
     Ok((sink, stream))
 }

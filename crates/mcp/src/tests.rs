@@ -5,7 +5,9 @@ use rutter_tools::Halted;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use crate::lines::{Awaited, UNREADABLE};
 use crate::listing::alias;
+use crate::results::is_repeated;
 use crate::{Listing, Nobody, Person, elicit};
 
 #[test]
@@ -59,4 +61,36 @@ async fn a_form_is_filled_field_by_field_or_declined() {
     let filled = elicit::fill("shop", &form, &typist, &cancel).await.unwrap();
     assert_eq!(filled["content"], json!({"age": 7, "sure": true, "size": "M"}));
     assert_eq!(elicit::fill("shop", &form, &Nobody, &cancel).await.unwrap(), elicit::declined());
+}
+
+#[test]
+fn a_flawed_answer_is_mended_or_fails_its_call() {
+    let read = |line: &str| {
+        let awaited = Awaited::default();
+        for id in [1, 2] {
+            let ping = json!({"jsonrpc": "2.0", "id": id, "method": "ping"});
+            awaited.sent(&serde_json::from_value(ping).unwrap());
+        }
+        json!(awaited.read(line))
+    };
+    let flawed = r#"{"jsonrpc":"2.0","id":2,"result":{"content":[],"structuredContent":
+        {"a":"\ud83d \ud83d\ude00 \\ud83d \"NaN","b":[NaN,-Infinity]}}}"#;
+    for noise in ["", "working {1}... "] {
+        let data = json!({"a": "\u{fffd} 😀 \\ud83d \"NaN", "b": [null, null]});
+        assert_eq!(read(&format!("{noise}{flawed}"))[0]["result"]["structuredContent"], data);
+    }
+    let failed = read(r#"{"jsonrpc":"2.0","result":{"id":1,"a":oops},"id":2}"#);
+    assert_eq!((&failed[0]["id"], &failed[0]["error"]["code"]), (&json!(2), &json!(UNREADABLE)));
+    assert!(failed[0]["error"]["message"].as_str().unwrap().contains("expected value"));
+    assert_eq!(read(r#"{"jsonrpc":"2.0","result":{"a":"cut"#).as_array().unwrap().len(), 2);
+    for log in ["ready", r#"{"error":"x"}"#, r#"got {"jsonrpc":"2.0","id":1,"method":"ping"}"#] {
+        assert_eq!(read(log), json!([]), "{log}");
+    }
+}
+
+#[test]
+fn structured_content_is_left_out_only_if_the_text_repeats_it() {
+    assert!(!is_repeated(&json!({"answer": 42}), &["done".into()]));
+    assert!(is_repeated(&json!({"answer": 42}), &["{ \"answer\": 42 }".into()]));
+    assert!(is_repeated(&json!({"result": ["a", 1]}), &["a".into(), "1".into()]));
 }

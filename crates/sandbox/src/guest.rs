@@ -201,7 +201,7 @@ impl Guest {
         for (_, child) in self.children.extract_if(.., |_, child| child.is_gone()) {
             child.finish(buffer, &mut self.outbox)?;
         }
-        Ok(())
+        self.children.values_mut().try_for_each(|child| child.report_survivors(buffer, &mut self.outbox))
     }
 
     fn everything(&self) -> Tree {

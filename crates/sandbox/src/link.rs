@@ -265,7 +265,7 @@ fn route(
     match report {
         Report::Started { pid } => route.session = Some(*pid),
         Report::Exited(_) => route.session = None,
-        Report::Output(..) | Report::Servers(_) => {}
+        Report::Output(..) | Report::Servers(_) | Report::Outlived => {}
         Report::Refused(_) | Report::Gone { .. } => return routes.remove(&id).map(|route| route.reports),
     }
     Some(route.reports.clone())

@@ -68,6 +68,8 @@ pub enum Report {
     Servers(Vec<SocketAddr>),
     /// The first process has ended, and all that it wrote has been reported.
     Exited(Exit),
+    /// Some process lives on after the first. Either this or `Gone` soon follows `Exited`.
+    Outlived,
     /// Nothing is left of the command, or else only `survivors` that outlasted a KILL.
     Gone {
         survivors: bool,

@@ -18,8 +18,10 @@ use crate::{Exit, NotStarted, Printed};
 
 /// A command that ends sooner than this costs no file and no live output.
 const FIRST_FLUSH: Duration = Duration::from_millis(10);
-/// How long more output is awaited after an exit (from a `tee`, say) and after a job's first words.
+/// How long more output is awaited after a job's first words.
 const LINGER: Duration = Duration::from_millis(50);
+/// A guest that takes longer to say what is left of an ended command is stuck.
+const VERDICT_PATIENCE: Duration = Duration::from_mins(1);
 /// How long a silent job is watched for an early failure.
 const FIRST_WORDS: Duration = Duration::from_millis(500);
 
@@ -65,6 +67,7 @@ pub(crate) struct Running {
     started: bool,
     servers: Option<Vec<SocketAddr>>,
     exit: Option<Exit>,
+    outlived: bool,
     end: Option<End>,
 }
 
@@ -79,7 +82,16 @@ type Show<'a> = &'a (dyn Fn(String) + Sync);
 impl Running {
     pub fn new(remote: Remote, capture: Capture) -> Self {
         let next_flush = Instant::now() + FIRST_FLUSH;
-        Self { remote, capture, next_flush, started: false, servers: None, exit: None, end: None }
+        Self {
+            remote,
+            capture,
+            next_flush,
+            started: false,
+            servers: None,
+            exit: None,
+            outlived: false,
+            end: None,
+        }
     }
 
     pub async fn attend(
@@ -103,7 +115,11 @@ impl Running {
                 }
             });
         } else {
-            self.follow(LINGER, show, |_| false).await;
+            // Only the guest knows whether anything lives on. Its silence may be mere load.
+            cancel.run_until_cancelled(self.follow(VERDICT_PATIENCE, show, |run| run.outlived)).await;
+            if !self.outlived && self.end.is_none() {
+                self.stop(show).await;
+            }
         }
         let mut ending = match (&self.end, ending) {
             (Some(End::Refused(reason)), _) => return Err(NotStarted::Refused(reason.clone())),
@@ -178,6 +194,7 @@ impl Running {
                     Some(Report::Servers(servers)) => self.servers = Some(servers),
                     Some(Report::Output(stream, bytes)) => self.capture.push(stream, &bytes),
                     Some(Report::Exited(exit)) => self.exit = Some(exit),
+                    Some(Report::Outlived) => self.outlived = true,
                     Some(Report::Refused(reason)) => self.end = Some(End::Refused(reason)),
                     Some(Report::Gone { survivors }) => self.end = Some(End::Gone { survivors }),
                     None => self.end = Some(End::Lost),

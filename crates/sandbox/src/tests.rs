@@ -246,3 +246,21 @@ fn prune_bounds_age_and_size_and_spares_folders_in_use() {
     prune(root.path());
     assert_eq!(left(), ["busy", "newer"]);
 }
+
+#[tokio::test]
+async fn a_wide_batch_on_a_slow_host_leaves_no_job_and_loses_no_output() {
+    let world = World::new();
+    let batch = futures_util::future::join_all((0..30).map(|_| world.run("seq 2000")));
+    let load = async {
+        loop {
+            std::thread::sleep(Duration::from_millis(60));
+            tokio::task::yield_now().await;
+        }
+    };
+    let all = tokio::select! { all = batch => all, all = load => all };
+    let expected: String = (1..=2000).map(|number| format!("{number}\n")).collect();
+    for ran in all {
+        assert!(ran.job.is_none(), "{:?}", ran.job);
+        assert_eq!((ran.ending, &ran.printed.head), (Ending::Exited(Exit::Code(0)), &expected));
+    }
+}

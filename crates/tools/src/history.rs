@@ -33,7 +33,7 @@ struct Arguments {
     query: Option<String>,
     /// With query: search only the events after this number.
     after: Option<Seq>,
-    /// A call's id, such as c12, to read its whole result.
+    /// A call's id, such as c12, to read its result.
     call: Option<String>,
     /// An event's number, to read it whole.
     event: Option<Seq>,
@@ -45,7 +45,8 @@ pub fn history_tool() -> Arc<dyn Tool> {
     Arc::new(History(spec_of::<Arguments>(
         NAME,
         "Search this session's past messages, replies, calls and results, even those removed by compaction, \
-         or page through the whole output of an earlier call that was cut. Give one of query, call and event.",
+         or page through an earlier result that was cut. What Bash or Job left out is not here: Read the file \
+         that the result names. Give one of query, call and event.",
     )))
 }
 
@@ -202,7 +203,18 @@ fn excerpt(text: &str, words: &[RegexMatcher]) -> Option<String> {
 
 fn read(fact: Option<Fact>, wanted: &str, offset: usize, room: usize) -> Result<String, ToolError> {
     let missing = || ToolError::Failed(format!("this session has no {wanted}. Search with query instead."));
-    page(&fact.and_then(entry).ok_or_else(missing)?.1, offset, room)
+    let (_, text) = fact.and_then(entry).ok_or_else(missing)?;
+    let Some(file) = spool_of(&text) else { return page(&text, offset, room) };
+    let note = format!("\n[History lacks the bytes that were left out. Read them in {file}]");
+    Ok(page(&text, offset, room.saturating_sub(note.len()))? + &note)
+}
+
+/// The file that holds the rest of a command's output, by the line that marks the cut.
+fn spool_of(text: &str) -> Option<&str> {
+    text.lines().find_map(|line| {
+        let (_, file) = line.strip_prefix('[')?.split_once(" bytes left out. Read the output in ")?;
+        file.strip_suffix(']')
+    })
 }
 
 /// As much of `text` from `offset` as fits in `room`, with a last line that says where the next page starts.

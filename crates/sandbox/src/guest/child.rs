@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitStatus, test_kill_process_group};
 
@@ -15,6 +16,8 @@ use crate::tree::{Stopping, Tree, with_mark};
 
 /// How often to ask after a group that outlives its leader. Not every system tells when it ends.
 const GROUP_CHECK: Duration = Duration::from_secs(1);
+/// How long the others (a `tee`, say) get to end after the first process.
+const LINGER: Duration = Duration::from_millis(50);
 
 pub struct Child {
     id: CommandId,
@@ -25,6 +28,8 @@ pub struct Child {
     /// What the terminal has not taken yet.
     keys: BytesMut,
     stop: Option<Stop>,
+    /// Set from the exit until `Report::Outlived`.
+    lingers_until: Option<Instant>,
 }
 
 #[derive(PartialEq)]
@@ -51,7 +56,15 @@ impl Child {
             let pid = with_mark(id, || spawn(command, stdout_end.as_fd(), stderr_end.as_fd()))?;
             (pid, vec![(Stream::Stdout, stdout.into()), (Stream::Stderr, stderr.into())])
         };
-        Ok(Self { id, pid, life: Life::Running, pipes, keys: BytesMut::new(), stop: None })
+        Ok(Self {
+            id,
+            pid,
+            life: Life::Running,
+            pipes,
+            keys: BytesMut::new(),
+            stop: None,
+            lingers_until: None,
+        })
     }
 
     pub fn queue_keys(&mut self, keys: &str) {
@@ -91,7 +104,7 @@ impl Child {
     pub fn next_look(&self) -> Option<Instant> {
         match &self.stop {
             Some(Stop::Underway(stopping)) => Some(stopping.next_look()),
-            _ => (self.life == Life::Exited).then(|| Instant::now() + GROUP_CHECK),
+            _ => self.lingers_until.or((self.life == Life::Exited).then(|| Instant::now() + GROUP_CHECK)),
         }
     }
 
@@ -125,6 +138,7 @@ impl Child {
 
     pub fn exited(&mut self, status: WaitStatus, buffer: &mut [u8], outbox: &mut Outbox) -> io::Result<()> {
         self.life = Life::Exited;
+        self.lingers_until = Some(Instant::now() + LINGER);
         self.drain(buffer, outbox)?;
         let exit = match status.terminating_signal() {
             Some(signal) => {
@@ -134,6 +148,24 @@ impl Child {
             None => Exit::Code(status.exit_status().unwrap_or(-1)),
         };
         outbox.push(self.id, Report::Exited(exit))
+    }
+
+    /// Says once that a process lives on: in the group, or outside it with a pipe.
+    pub fn report_survivors(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> io::Result<()> {
+        let is_due = self.lingers_until.is_some_and(|until| until <= Instant::now());
+        if !is_due || (self.life == Life::Vacated && !self.has_writer()?) {
+            return Ok(());
+        }
+        self.lingers_until = None;
+        self.drain(buffer, outbox)?;
+        outbox.push(self.id, Report::Outlived)
+    }
+
+    /// A pipe that is not yet read to its end may have none.
+    fn has_writer(&self) -> io::Result<bool> {
+        let mut pipes: Vec<_> = self.pipes.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&Timespec { tv_sec: 0, tv_nsec: 0 })))?;
+        Ok(pipes.iter().any(|pipe| !pipe.revents().contains(PollFlags::HUP)))
     }
 
     pub fn tree(&self) -> Tree {

@@ -1,5 +1,6 @@
 //! The `tool_search` tool.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,9 +11,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Catalog;
 use super::inventory::label;
 use super::ranking::{Entry, rank};
+use super::{Catalog, Shelf};
 use crate::tool::{Call, Context, Dispatched, Done, Reach, Tool, ToolError, parse_arguments, spec_of};
 
 const DEFAULT_LIMIT: usize = 8;
@@ -79,7 +80,7 @@ impl Call for Search {
     }
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
-        let shelves = &self.catalog.0;
+        let shelves: Vec<_> = self.holders().unwrap_or_else(|| self.catalog.0.iter().collect());
         let starting = join_all(shelves.iter().map(|shelf| shelf.ready()));
         let Some(readiness) = context.cancel.run_until_cancelled(starting).await else {
             return Err(ToolError::Failed("the search was cancelled".into()));
@@ -96,6 +97,22 @@ impl Call for Search {
 }
 
 impl Search {
+    /// If the query is only full names of known tools, their shelves. No other is worth a wait.
+    fn holders(&self) -> Option<Vec<&Arc<dyn Shelf>>> {
+        let query = self.query.to_lowercase();
+        let names = query.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
+        let mut missing: HashSet<_> = names.collect();
+        let mut holders = Vec::new();
+        for shelf in &self.catalog.0 {
+            let before = missing.len();
+            for tool in shelf.tools() {
+                missing.remove(tool.spec().name.to_lowercase().as_str());
+            }
+            holders.extend((missing.len() < before).then_some(shelf));
+        }
+        (missing.is_empty() && !holders.is_empty()).then_some(holders)
+    }
+
     /// The definitions that one search adds to the context take no more `room` than any other result.
     fn answer(&self, room: usize) -> Output {
         let stock: Vec<_> = self.catalog.0.iter().map(|shelf| (shelf.category(), shelf.tools())).collect();

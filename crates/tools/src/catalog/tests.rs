@@ -162,3 +162,11 @@ fn the_inventory_gives_names_then_counts_then_categories_alone() {
     let inventory = Catalog((0..500).map(unruly).collect()).inventory();
     assert!(inventory.lines().count() == 66 && inventory.len() < 10_000 && !inventory.contains('\x1b'));
 }
+
+#[tokio::test]
+async fn exact_names_wait_for_no_other_shelf() {
+    let mut catalog = catalog();
+    catalog.0.push(slow(None));
+    let found = search(catalog, json!({ "query": "history, mcp__office__list" })).await.found;
+    assert!(found.iter().any(|spec| spec.name == "History"));
+}
