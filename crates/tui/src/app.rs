@@ -3,12 +3,14 @@
 mod answers;
 mod commands;
 mod following;
+mod graph;
 mod keys;
 mod menus;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod undo;
 mod view;
 
 use std::collections::VecDeque;
@@ -27,6 +29,7 @@ use crate::feed::Start;
 use crate::link::Link;
 use crate::pager::Pager;
 use crate::prompt::Asking;
+use crate::proposal::Proposal;
 use crate::render::Level;
 use crate::screen::Size;
 use crate::shell::Shell;
@@ -75,6 +78,7 @@ pub struct App {
     asking: Option<Asking>,
     /// A draft that made way for a prompt.
     set_aside: String,
+    proposal: Option<Proposal>,
     menu: Option<Menu>,
     pager: Option<Pager>,
     shell: Option<Shell>,
@@ -108,6 +112,7 @@ impl App {
             after_sending: None,
             asking: None,
             set_aside: String::new(),
+            proposal: None,
             menu: None,
             pager: None,
             shell: None,

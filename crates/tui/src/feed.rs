@@ -11,6 +11,8 @@ use rutter_protocol::{
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::task::JoinHandle;
 
+use crate::prompt::Need;
+
 /// How much of its past a session shows when it is opened.
 const LAST_EVENTS: Seq = 150;
 const BACKLOG: usize = 4096;
@@ -22,7 +24,8 @@ pub enum News {
     Past(Vec<Arc<Event>>),
     Event(Arc<Event>),
     Delta(Delta),
-    State(Box<State>),
+    /// With what its tasks need a person for.
+    State(Box<State>, Vec<Need>),
     Halted(String),
     /// The last news.
     Lost(ClientError),
@@ -68,6 +71,19 @@ impl Drop for Feed {
     }
 }
 
+/// A task whose state cannot be read still shows that it needs a person, and opening it gives the cause.
+async fn needs_of_tasks(client: &mut Client, state: &State) -> Vec<Need> {
+    let mut needs = Vec::new();
+    for task in state.graph.running().filter(|task| task.needs_person) {
+        if let Some(child) = &task.child
+            && let Ok(state) = client.call(&GetState { session: child.clone() }).await
+        {
+            needs.extend(Need::all_in(&state, Some((task.spec.id.clone(), child.clone()))));
+        }
+    }
+    needs
+}
+
 async fn follow(
     root: &StateRoot,
     session: &SessionId,
@@ -110,7 +126,10 @@ async fn follow(
             Some(notification) => notification?,
             None if std::mem::take(&mut stale) => {
                 match client.call(&GetState { session: session.clone() }).await {
-                    Ok(state) => tell(News::State(Box::new(state))).await?,
+                    Ok(state) => {
+                        let needs = needs_of_tasks(&mut client, &state).await;
+                        tell(News::State(Box::new(state), needs)).await?;
+                    }
                     Err(ClientError::Refused(refusal)) => tell(News::Halted(refusal.message)).await?,
                     // Events that came before the connection broke are still to be read.
                     Err(ClientError::Disconnected) => {}

@@ -29,6 +29,12 @@ impl Link {
         self.call_on(&mut *self.client.lock().await, request).await
     }
 
+    /// For a request that would act twice if it were repeated. A new connection is not one that has gone stale.
+    pub async fn call_once<M: Method>(&self, request: &M) -> Result<M::Reply, ClientError> {
+        let _in_order = self.client.lock().await;
+        Client::connect(&self.root).await?.call(request).await
+    }
+
     /// Makes `request` if `check` is not refused, and lets no other request come between them.
     pub async fn call_after<M: Method>(
         &self,

@@ -1,4 +1,4 @@
-//! The conversation in full, on the alternate screen.
+//! The conversation in full, or a diff, on the alternate screen.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::text::Line;
@@ -10,11 +10,19 @@ pub struct Pager {
     lines: Lines,
     /// Counted from the end, where it opens.
     below: usize,
+    /// What it shows, if not the conversation.
+    pub diff: Option<String>,
 }
 
 impl Pager {
     pub fn new(lines: Lines) -> Self {
-        Self { lines, below: 0 }
+        Self { lines, below: 0, diff: None }
+    }
+
+    /// It opens at the start.
+    pub fn of_diff(diff: String, width: u16, rows: usize) -> Self {
+        let lines = render::file_diffs(&diff, width, usize::MAX);
+        Self { below: lines.len().saturating_sub(rows.saturating_sub(1)), lines, diff: Some(diff) }
     }
 
     /// Keeps about the same place in lines of another width.

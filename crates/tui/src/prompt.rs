@@ -1,8 +1,8 @@
 //! What a person is asked, and the keys that answer it.
 
 use ratatui::text::{Line, Span};
-use rutter_core::{Decision, Grant, ParkedCall, Prompt, listed};
-use rutter_protocol::view;
+use rutter_core::{Decision, Grant, ParkedCall, Prompt, SessionId, TaskId, listed};
+use rutter_protocol::{State, view};
 
 use crate::Lines;
 use crate::render::{self, theme};
@@ -11,6 +11,22 @@ use crate::render::{self, theme};
 pub enum Subject {
     Prompt(Prompt),
     Parked(ParkedCall),
+}
+
+/// A subject, and who raises it.
+#[derive(Clone, PartialEq)]
+pub struct Need {
+    pub subject: Subject,
+    /// The task and its session, unless the open session asks.
+    pub child: Option<(TaskId, SessionId)>,
+}
+
+impl Need {
+    pub fn all_in(state: &State, child: Option<(TaskId, SessionId)>) -> impl Iterator<Item = Self> {
+        let parked = state.parked.iter().cloned().map(Subject::Parked);
+        let subjects = state.prompts.iter().cloned().map(Subject::Prompt).chain(parked);
+        subjects.map(move |subject| Self { subject, child: child.clone() })
+    }
 }
 
 #[derive(Clone)]
@@ -35,7 +51,7 @@ pub enum Focus {
 }
 
 pub struct Asking {
-    pub subject: Subject,
+    pub need: Need,
     pub focus: Focus,
 }
 
@@ -45,11 +61,11 @@ impl Asking {
     }
 
     pub fn is_question(&self) -> bool {
-        matches!(self.subject, Subject::Prompt(Prompt::Question { .. }))
+        matches!(self.need.subject, Subject::Prompt(Prompt::Question { .. }))
     }
 
     fn choices(&self) -> Vec<(char, &str, Choice)> {
-        match &self.subject {
+        match &self.need.subject {
             Subject::Prompt(Prompt::Approval { .. }) => vec![
                 ('y', "once", Choice::Grant(Grant::Once)),
                 ('s', "this session", Choice::Grant(Grant::Session)),
@@ -75,7 +91,7 @@ impl Asking {
         let plain = |text: &str| -> Lines {
             text.lines().flat_map(|line| render::wrap(line.into(), inner, "  ".into())).collect()
         };
-        let (title, mut detail) = match &self.subject {
+        let (title, mut detail) = match &self.need.subject {
             Subject::Prompt(Prompt::Approval { approval, .. }) => {
                 // The detail is a reason, and then a command or the lines of a change.
                 let is_diff = !approval.detail.lines().any(|line| line.starts_with("$ "));
@@ -92,7 +108,10 @@ impl Asking {
                 plain(&format!("{name} {}\n{evidence}", view::call_subject(arguments))),
             ),
         };
-        let mut lines = render::wrap(Line::styled(title, theme::BOLD), inner, Line::default());
+        let task =
+            self.need.child.iter().map(|(task, _)| Span::styled(format!("Task {task}: "), theme::ACCENT));
+        let title = task.chain([Span::styled(title, theme::BOLD)]).collect();
+        let mut lines = render::wrap(title, inner, Line::default());
         let keys = self.keys(inner);
         let room = rows.saturating_sub(lines.len() + keys.len());
         if detail.len() > room {

@@ -5,6 +5,7 @@
 mod blocks;
 mod call;
 mod diff;
+mod graph;
 mod highlight;
 mod inline;
 mod markdown;
@@ -16,7 +17,8 @@ pub mod theme;
 mod wrap;
 
 pub use call::{CallState, call};
-pub use diff::{diff, unified};
+pub use diff::{diff, file_diffs, unified};
+pub use graph::{by_urgency, graph, graph_use, task_end, task_figures};
 pub use markdown::{MarkdownStream, markdown};
 pub use message::{Level, notice, reasoning, tasks, user_message};
 pub use wrap::{clip, wrap};
@@ -28,8 +30,15 @@ pub fn unescaped(text: &str) -> String {
     text.split_inclusive('\n').flat_map(anstream::adapter::strip_str).collect()
 }
 
+pub fn elapsed(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        _ => format!("{}m {}s", seconds / 60, seconds % 60),
+    }
+}
+
 /// Such as `1 line` or `3 lines`.
-fn counted(number: usize, noun: &str) -> String {
+pub fn counted(number: usize, noun: &str) -> String {
     let ending = if noun.ends_with("ch") { "es" } else { "s" };
     format!("{number} {noun}{}", if number == 1 { "" } else { ending })
 }

@@ -7,6 +7,7 @@ use rutter_core::{Block, Delta, Event, Fact, Interruption, Message, Outcome, Seq
 use rutter_protocol::view;
 
 use crate::call::{self, Call};
+use crate::past::Turns;
 use crate::render::{self, Level};
 use crate::reply::Reply;
 use crate::{Lines, shell};
@@ -22,6 +23,8 @@ pub enum Entry {
     Reasoning(String),
     Reply(String),
     Call(Call),
+    /// A task has ended.
+    Task(Line<'static>),
     Shell(shell::Run),
     Notice(Level, String),
     /// The answer to a command.
@@ -36,6 +39,7 @@ pub struct Transcript {
     pub reply: Option<Reply>,
     /// The model is writing a summary of the conversation.
     pub summarising: bool,
+    pub turns: Turns,
     entries: VecDeque<Entry>,
     finished: Lines,
     calls: Vec<Call>,
@@ -56,6 +60,7 @@ impl Entry {
             Self::Reasoning(text) => render::reasoning(text, expanded, width),
             Self::Reply(text) => render::markdown(text, width),
             Self::Call(call) => call.lines(expanded, width),
+            Self::Task(line) => render::wrap(line.clone(), width, "    ".into()),
             Self::Shell(run) => run.lines(if expanded { usize::MAX } else { shell::SHOWN_LINES }, width),
             Self::Notice(level, text) => render::notice(*level, text, width),
             Self::Lines(lines) => {
@@ -71,7 +76,7 @@ impl Transcript {
         if lines.is_empty() {
             return;
         }
-        let is_call = matches!(entry, Entry::Call(..));
+        let is_call = matches!(entry, Entry::Call(..) | Entry::Task(..));
         self.finished.extend((!(self.tight && is_call)).then(Line::default));
         self.tight = is_call && lines.len() == 1;
         self.finished.extend(lines);
@@ -96,8 +101,20 @@ impl Transcript {
                 if self.waiting.values().all(|message| message.queued) {
                     self.waiting.values_mut().take(1).for_each(|message| message.queued = false);
                 }
+                let first = self.waiting.values().find(|message| !message.queued);
+                self.turns.start(first.map(|message| message.text.clone()).unwrap_or_default());
                 self.send_waiting();
             }
+            Fact::RestoreStarted(restore) => self.turns.restoring = Some(restore.direction),
+            Fact::RestoreFinished => {
+                if let Some(news) = self.turns.finish_restore() {
+                    self.notice(Level::Info, news);
+                }
+            }
+            Fact::SessionForked { parent: None } => {
+                self.notice(Level::Info, "Forked here. The original session stays as it is, in /sessions.");
+            }
+            Fact::SessionForked { .. } => self.notice(Level::Info, "Forked here from the supervisor."),
             Fact::ModelRequest => {
                 self.break_off();
                 self.send_waiting();
@@ -116,10 +133,12 @@ impl Transcript {
                     "Compacted the earlier steps for the model. The log keeps them all.",
                 );
             }
-            Fact::SessionConfigured { mode, model } => {
+            Fact::SessionConfigured { mode, model, graph } => {
                 let mode = mode.map(|mode| format!("The mode is {mode}."));
                 let model = model.as_ref().map(|model| format!("The model is {model} from the next turn."));
-                for news in mode.into_iter().chain(model) {
+                for news in
+                    mode.into_iter().chain(model).chain(graph.map(|graph| render::graph_use(graph).into()))
+                {
                     self.notice(Level::Info, news);
                 }
             }

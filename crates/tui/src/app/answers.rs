@@ -7,18 +7,18 @@ use rutter_core::{Grant, Prompt};
 use rutter_protocol::{Answer, Approve, ClientError, Resolve, new_input_id};
 
 use super::App;
-use crate::prompt::{Asking, Choice, Focus, Subject};
+use crate::prompt::{Asking, Choice, Focus, Need, Subject};
 
 /// A key that comes this soon after typing is more of the same.
 const TYPING: Duration = Duration::from_millis(700);
 
 impl App {
-    pub(super) fn show_prompt(&mut self, subject: Option<Subject>) {
-        if self.asking.as_ref().map(|asking| &asking.subject) == subject.as_ref() {
+    pub(super) fn show_prompt(&mut self, need: Option<Need>) {
+        if self.asking.as_ref().map(|asking| &asking.need) == need.as_ref() {
             return;
         }
-        self.signals.extend(subject.as_ref().map(|_| '\x07'));
-        self.asking = subject.map(|subject| Asking { subject, focus: Focus::Keys });
+        self.signals.extend(need.as_ref().map(|_| '\x07'));
+        self.asking = need.map(|need| Asking { need, focus: Focus::Keys });
         let draft = std::mem::take(&mut self.set_aside);
         if !draft.is_empty() {
             self.give_back(&draft);
@@ -92,19 +92,27 @@ impl App {
 
     fn answer(&mut self, choice: Choice) {
         let Some((followed, asking)) = self.session.as_mut().zip(self.asking.as_ref()) else { return };
-        let (session, id, caller) = (followed.id.clone(), new_input_id(), self.launch.caller.clone());
+        let asked = asking.need.clone();
+        let session = asked.child.as_ref().map_or(&followed.id, |(_, child)| child).clone();
+        let (id, caller) = (new_input_id(), self.launch.caller.clone());
         let (subject, words) = (
-            asking.subject.clone(),
+            asked.subject.clone(),
             match &choice {
                 Choice::Words(words) => Some(words.clone()),
                 _ => None,
             },
         );
-        followed.answered = Some(subject.clone());
-        followed.turn.set_resume(matches!(subject, Subject::Parked(_)));
+        followed.answered = Some(asked.clone());
+        let parked = matches!(subject, Subject::Parked(_));
+        followed.turn.set_resume(parked && asked.child.is_none());
         self.typed_at = None;
-        let (asked, typed) = (subject.clone(), words.clone());
+        let typed = words.clone();
         let then = move |app: &mut App, result: Result<(), ClientError>| {
+            // A task's next parked call makes no event here, so the state is read anew.
+            if let Some(session) = app.session.as_mut().filter(|_| parked && asked.child.is_some()) {
+                session.feed = None;
+                app.rejoin();
+            }
             let Err(error) = result else { return };
             app.complain(error);
             if let Some(session) = &mut app.session {

@@ -22,6 +22,13 @@ const COMMANDS: &[Command] = &[
     ("sessions", "[words]", "Search, open, archive or delete sessions", App::choose_session),
     ("resume", "[id]", "Go on with an interrupted turn, or open a session", App::resume_command),
     ("rename", "<title>", "Rename this session", App::rename),
+    ("diff", "", "Show what the last turn changed", |app, _| app.diff()),
+    ("undo", "", "Take back the last turn, files and conversation", |app, _| app.undo()),
+    ("redo", "", "Put back the turn that was undone", |app, _| app.redo()),
+    ("rewind", "", "Undo back to before a turn that you pick", |app, _| app.rewind()),
+    ("fork", "[turn]", "Go on in a new session with this history", App::fork),
+    ("graph", "[on|off|task]", "Share work among agents, or open one", App::graph),
+    ("back", "", "Return from a task to its supervisor", |app, _| app.back()),
     ("model", "[name]", "Choose the model", App::model),
     ("mode", "[mode]", "Choose read-only, workspace or full", App::mode),
     ("setup", "", "Add a provider or a key", |app, _| app.set_up(None)),
@@ -103,7 +110,7 @@ impl App {
 
     fn help(&mut self) {
         let row = |name: &str, summary: &'static str| {
-            Line::from(vec![Span::styled(format!("  {name:20}"), theme::CODE), summary.into()])
+            Line::from(vec![Span::styled(format!("  {name:22}"), theme::CODE), summary.into()])
         };
         let commands = COMMANDS
             .iter()
@@ -125,7 +132,11 @@ impl App {
         if !self.outbox.is_empty() {
             return self.inform("A message is still on its way. Try again in a moment.");
         }
-        if self.status() != Status::Idle {
+        let open = self.session.as_ref().filter(|_| session.is_some());
+        let task = open.and_then(|open| open.graph.tasks.iter().find(|task| task.child == session));
+        let task = task.map(|task| format!("Task {}", task.spec.id));
+        let in_family = task.is_some() || open.is_some_and(|open| open.parent == session);
+        if self.status() != Status::Idle && !in_family {
             self.say_what_stays(0);
         }
         self.close_session();
@@ -134,7 +145,7 @@ impl App {
             Some(session) => {
                 self.launch.options =
                     TurnOptions { ask: Some(true), keep_jobs: Some(true), ..TurnOptions::default() };
-                self.heading(&format!("Session {session}"), "");
+                self.heading(&task.unwrap_or_else(|| format!("Session {session}")), "");
                 self.follow(session, Start::Open);
             }
             None => {

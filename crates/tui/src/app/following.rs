@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use rutter_core::{Event, Fact, Interruption, Sender, Seq, SessionId, Spending, Status, TurnOptions};
+use rutter_core::{
+    Event, Fact, Graph, Interruption, Sender, Seq, SessionId, Spending, Status, TaskChange, TurnOptions,
+};
 use rutter_protocol::{ClientError, GetContext, State};
 use serde_json::Value;
 
 use super::App;
 use crate::feed::{Feed, News, Start};
 use crate::link::MAX_HOST_RESTARTS;
-use crate::prompt::Subject;
-use crate::render::Level;
+use crate::prompt::Need;
+use crate::render::{self, Level};
+use crate::transcript::Entry;
 use crate::turn::Turn;
 
 /// After a turn this long, the person may be looking elsewhere.
@@ -26,8 +29,13 @@ pub(super) struct Followed {
     /// The size of the context since a compaction, until a provider counts it again.
     pub compacted_tokens: Option<u64>,
     pub tasks: Value,
+    pub graph: Graph,
+    /// The last event in `graph`. A state can be ahead of the events.
+    graph_seq: Seq,
+    /// Its supervisor, if it is a task.
+    pub parent: Option<SessionId>,
     /// A prompt that was answered here, and that a state on its way may still list.
-    pub answered: Option<Subject>,
+    pub answered: Option<Need>,
     /// The feed ended for want of a Host, and not for a reason that would come again.
     disconnected: bool,
     /// The events up to here were not read.
@@ -67,6 +75,9 @@ impl App {
             compacted_tokens: None,
             spending: Spending::default(),
             tasks: Value::Null,
+            graph: Graph::default(),
+            graph_seq: 0,
+            parent: None,
             answered: None,
             disconnected: false,
             skipped: 0,
@@ -98,7 +109,7 @@ impl App {
             News::Past(events) => events.iter().for_each(|event| self.take_event(event, false)),
             News::Event(event) => self.take_event(&event, true),
             News::Delta(delta) => self.transcript.delta(&delta),
-            News::State(state) => self.take_state(*state),
+            News::State(state, needs) => self.take_state(*state, needs),
             News::Halted(reason) => {
                 session.turn = Turn::INTERRUPTED;
                 self.transcript.break_off();
@@ -115,7 +126,25 @@ impl App {
         self.transcript.event(event);
         let before = session.turn;
         session.turn.take_fact(&event.fact, event.at);
+        if event.seq > session.graph_seq {
+            // It fails only for a task that was planned among the unread events, which the next state brings.
+            session.graph.apply(event).ok();
+        }
+        if matches!(event.fact, Fact::TurnStarted(_) | Fact::RestoreStarted(_)) {
+            // It would no longer do what it shows.
+            self.proposal = None;
+        }
         match &event.fact {
+            Fact::TaskChanged { task, change: TaskChange::Ended { state, result, usage, .. } } => {
+                let start = session.graph.get(task).map_or(0, |task| task.started_at);
+                self.transcript.add(Entry::Task(render::task_end(
+                    task,
+                    *state,
+                    result,
+                    start..event.at,
+                    *usage,
+                )));
+            }
             Fact::TurnStarted(settings) => self.settings = Some(settings.clone()),
             Fact::RunInterrupted { cause: Interruption::Shutdown } if live => {
                 self.transcript.notice(Level::Warning, "The Host was stopped.");
@@ -141,8 +170,11 @@ impl App {
         }
     }
 
-    fn take_state(&mut self, state: State) {
+    fn take_state(&mut self, state: State, of_tasks: Vec<Need>) {
         let Some(session) = self.session.as_mut().filter(|session| state.seq >= session.seen) else { return };
+        let open: Vec<_> = Need::all_in(&state, None).chain(of_tasks).collect();
+        (session.graph, session.graph_seq) = (state.graph, state.seq);
+        session.parent = state.summary.parent;
         session.spending = state.spending;
         session.tasks = state.tasks;
         session.turn.take_status(state.summary.status);
@@ -156,13 +188,13 @@ impl App {
                 .filter(|unsent| unsent.sender == Sender::Person && unsent.seq <= skipped);
             self.transcript.waiting.extend(early.map(|unsent| (unsent.seq, unsent.message)));
         }
-        let parked = state.parked.into_iter().map(Subject::Parked);
-        let open: Vec<_> = state.prompts.into_iter().map(Subject::Prompt).chain(parked).collect();
         let resumes = session.turn.wants_resume() && session.turn.status() == Status::Interrupted;
         if !session.answered.as_ref().is_some_and(|answered| open.contains(answered)) {
             session.turn.set_resume(false);
+            // A task may ask the same thing again.
+            session.answered.take_if(|answered| answered.child.is_some());
         }
-        let next = open.into_iter().find(|subject| session.answered.as_ref() != Some(subject));
+        let next = open.into_iter().find(|need| session.answered.as_ref() != Some(need));
         self.show_prompt(next);
         if resumes {
             self.resume(TurnOptions::default());
@@ -200,6 +232,7 @@ impl App {
 
     pub(super) fn close_session(&mut self) {
         self.session = None;
+        self.proposal = None;
         self.transcript.clear();
         self.show_prompt(None);
     }

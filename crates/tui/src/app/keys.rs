@@ -20,6 +20,7 @@ impl App {
             Event::Key(key) if !key.is_release() => self.key(key, in_burst),
             Event::Paste(text) if self.menu.is_some() => self.menu_paste(&text),
             Event::Paste(text) if self.pager.is_none() => {
+                self.proposal = None;
                 if let Some(asking) = self.asking.as_mut().filter(|asking| asking.focus != Focus::Words) {
                     let answers = asking.is_question() && asking.focus == Focus::Keys;
                     asking.focus = if answers { Focus::Words } else { Focus::Draft };
@@ -50,6 +51,9 @@ impl App {
                 Some(_) => _ = self.pager.take_if(|pager| !pager.key(key, self.size.rows)),
                 None => self.menu_key(key),
             }
+            return;
+        }
+        if self.proposal_key(key, in_burst) {
             return;
         }
         // An empty composer has no use for Alt and a letter.

@@ -1,9 +1,9 @@
-//! The lists to choose from: sessions, models, modes and jobs.
+//! The lists to choose from: sessions, models, modes, jobs, turns and tasks.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use rutter_core::{Job, Millis, Mode, Status, text};
+use rutter_core::{Job, Millis, Mode, SessionId, Status, text};
 use rutter_protocol::{
-    Archive, Delete, ListJobs, ListModels, ListSessions, Listed, StopJob, new_input_id, view,
+    Archive, Delete, ListJobs, ListModels, ListSessions, Listed, StopJob, TurnEntry, new_input_id, view,
 };
 
 use super::App;
@@ -21,7 +21,7 @@ pub(super) struct Menu {
     early: Option<KeyEvent>,
 }
 
-enum Kind {
+pub(super) enum Kind {
     /// `searching`: a request is out. The next waits for it, so that typing cannot pile them up.
     Sessions {
         found: Vec<Listed>,
@@ -30,10 +30,20 @@ enum Kind {
     Models(Vec<String>),
     Modes,
     Jobs(Vec<Job>),
+    /// The latest first.
+    Turns(Vec<TurnEntry>),
+    /// The session of each that has started.
+    Tasks(Vec<Option<SessionId>>),
 }
 
 impl App {
-    fn open_menu(&mut self, mut picker: Picker, items: Vec<Item>, selected: Option<usize>, kind: Kind) {
+    pub(super) fn open_menu(
+        &mut self,
+        mut picker: Picker,
+        items: Vec<Item>,
+        selected: Option<usize>,
+        kind: Kind,
+    ) {
         picker.set_items(items);
         picker.select(selected.unwrap_or(0));
         self.menu = Some(Menu { picker, kind, doomed: None, early: None });
@@ -60,6 +70,7 @@ impl App {
             ListSessions { workspace: None, limit: Some(MAX_SESSIONS), archived: search.is_some(), search };
         self.spawn(async move { link.call(&request).await }, move |app, listed| {
             let mut listed = listed.map_err(|error| app.complain(error)).unwrap_or_default();
+            listed.retain(|session| session.summary.parent.is_none() || !query.trim().is_empty());
             let (here, now) = (app.workspace(), crate::turn::now());
             listed.sort_by_key(|session| session.summary.workspace != here);
             let items = listed.iter().map(|session| app.session_item(session, now)).collect();
@@ -86,6 +97,7 @@ impl App {
             Some(age),
             (self.session_id().as_ref() == Some(id)).then(|| "open".into()),
             (summary.status != Status::Idle).then(|| summary.status.to_string()),
+            summary.parent.is_some().then(|| "task".into()),
             summary.archived.then(|| "archived".into()),
             (summary.workspace != self.workspace()).then(|| self.short_path(&summary.workspace)),
             excerpt.clone().filter(|excerpt| *excerpt != summary.title),
@@ -201,6 +213,15 @@ impl App {
                     self.mode(mode.as_str());
                 }
             }
+            Some(Kind::Turns(turns)) => {
+                if let Some(turn) = turns.get(index) {
+                    self.propose_undo(turn, index + 1);
+                }
+            }
+            Some(Kind::Tasks(children)) => match children.into_iter().nth(index).flatten() {
+                Some(child) => self.switch(Some(child)),
+                None => self.inform("That task has not started."),
+            },
             Some(Kind::Jobs(_)) | None => {}
         }
     }

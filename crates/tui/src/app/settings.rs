@@ -1,4 +1,4 @@
-//! Choosing the model and the mode. An open session keeps them itself, so that all its clients agree.
+//! Choosing the model, the mode and Graph. An open session keeps them itself, so that all its clients agree.
 
 use rutter_core::{Mode, TurnOptions};
 use rutter_protocol::{Configure, new_input_id};
@@ -9,7 +9,7 @@ impl App {
     /// What goes with a message or a resume.
     pub(super) fn options(&self) -> TurnOptions {
         match self.session {
-            Some(_) => TurnOptions { mode: None, model: None, ..self.launch.options.clone() },
+            Some(_) => TurnOptions { mode: None, model: None, graph: None, ..self.launch.options.clone() },
             None => self.launch.options.clone(),
         }
     }
@@ -44,10 +44,14 @@ impl App {
         self.change(TurnOptions { mode: Some(mode), ..TurnOptions::default() });
     }
 
-    /// Gives the open session whichever of a mode and a model is chosen, ahead of any later message.
-    pub(super) fn configure(&mut self, TurnOptions { mode, model, .. }: TurnOptions) {
-        let Some(session) = self.session_id().filter(|_| mode.is_some() || model.is_some()) else { return };
-        let options = TurnOptions { mode, model, ..TurnOptions::default() };
+    /// Gives the open session whichever of a mode, a model and Graph is chosen, ahead of any later message.
+    pub(super) fn configure(&mut self, TurnOptions { mode, model, graph, .. }: TurnOptions) {
+        let Some(session) =
+            self.session_id().filter(|_| mode.is_some() || model.is_some() || graph.is_some())
+        else {
+            return;
+        };
+        let options = TurnOptions { mode, model, graph, ..TurnOptions::default() };
         let (link, check) = (self.link.clone(), self.preview(options.clone()));
         let request = Configure { session, id: new_input_id(), options: options.clone() };
         self.spawn(async move { link.call_after(&check, &request).await }, |app, done| {
@@ -59,7 +63,7 @@ impl App {
         });
     }
 
-    fn change(&mut self, change: TurnOptions) {
+    pub(super) fn change(&mut self, change: TurnOptions) {
         if self.session.is_some() {
             return self.configure(change);
         }

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::feed::News;
-use crate::prompt::Focus;
+use crate::prompt::{Focus, Need, Subject};
+use crate::proposal::Action;
 use crate::screen::{Frame, Screen};
 
 struct Scene {
@@ -24,7 +25,8 @@ struct Scene {
 fn settings() -> Value {
     json!({
         "type": "turn_started", "workspace": "/app", "workspace_id": "1", "mode": "workspace", "ask": true,
-        "model": "anthropic/claude-sonnet-4-5", "keep_jobs": true, "context_window": 200_000, "date": "2026-01-01",
+        "model": "anthropic/claude-sonnet-4-5", "keep_jobs": true,
+        "graph": "deferred", "context_window": 200_000, "date": "2026-01-01",
     })
 }
 
@@ -80,10 +82,10 @@ impl Scene {
     fn state(&mut self, status: Status, prompts: Value, tasks: Value) {
         let state = json!({
             "seq": self.seq, "summary": rutter_core::Summary { status, ..Default::default() }, "prompts": prompts,
-            "parked": [], "unsent": [], "tasks": tasks,
+            "parked": [], "unsent": [], "tasks": tasks, "graph": self.app.session.as_ref().unwrap().graph,
             "spending": {"usage": usage(), "cost": 420_000, "unpriced": false, "context_tokens": 49_200},
         });
-        self.app.hear(News::State(serde_json::from_value(state).unwrap()));
+        self.app.hear(News::State(serde_json::from_value(state).unwrap(), Vec::new()));
     }
 
     fn approval(&mut self) {
@@ -148,6 +150,59 @@ async fn screens() {
     scene.event(json!({"type": "run_interrupted", "cause": "shutdown"}));
     scene.app.command("help", "");
     assert_snapshot!("stopped_with_help", scene.screen());
+}
+
+#[tokio::test]
+async fn an_undo_is_previewed_and_typing_dismisses_it() {
+    let mut scene = Scene::new(80, 24);
+    scene.event(json!({"type": "turn_ended", "outcome": "completed"}));
+    let changes = json!({
+        "files": [{"path": "a.rs", "action": "change"}], "more_files": 0, "conflicts": [], "diff_left_out": 0,
+        "not_restored": ["big.bin is too large"],
+        "diff": "diff --git a/a.rs b/a.rs\n--- a/a.rs\n+++ b/a.rs\n@@ -1 +1 @@\n-old\n+new\u{1b}[2J\n",
+    });
+    let (direction, changes) = (rutter_core::Direction::Undo, serde_json::from_value(changes).unwrap());
+    let action = Action::Restore { direction, turns: 1, prompt: String::new(), changes };
+    scene.app.proposal = Some(Proposal { session: "s1".parse().unwrap(), title: "Undo it?".into(), action });
+    assert_snapshot!("undo", scene.screen());
+    let requests = scene.app.work.len();
+    scene.write("try");
+    assert_eq!((scene.app.composer.text().as_str(), scene.app.work.len()), ("try", requests));
+
+    let plan = rutter_core::Digest::of(b"");
+    scene.event(json!(Fact::RestoreStarted(rutter_core::Restore { direction, plan })));
+    scene.event(json!(Fact::RestoreFinished));
+    assert_eq!(scene.screen().matches("Undid “Fix the 登录 test”").count(), 1);
+}
+
+#[tokio::test]
+async fn a_graph_takes_few_rows_and_a_prompt_names_its_task() {
+    let mut scene = Scene::new(80, 24);
+    let mut change = |task: &str, mut change: Value| {
+        (change["type"], change["task"]) = (json!("task_changed"), json!(task));
+        // With no times, the screen does not depend on the clock.
+        let event = Event { at: 0, ..Event::clone(&scene.next_event(change)) };
+        scene.app.hear(News::Event(Arc::new(event)));
+    };
+    for id in ["docs", "review", "tests", "bench", "api", "client", "schema"] {
+        change(
+            id,
+            json!({"change": "planned", "spec": {"id": id, "prompt": "", "after": [], "writes": true}}),
+        );
+    }
+    for id in ["api", "client", "schema"] {
+        change(id, json!({"change": "started", "child": id}));
+    }
+    change("api", json!({"change": "progressed", "usage": usage()}));
+    change("schema", json!({"change": "ended", "state": "failed", "result": "No key", "usage": usage()}));
+    change("client", json!({"change": "needs_person", "waiting": true}));
+    let question = json!({"kind": "question", "call": "c2", "question": "Which port?", "choices": ["80"]});
+    let child = Some(("client".parse().unwrap(), "client".parse().unwrap()));
+    scene.app.show_prompt(Some(Need {
+        subject: Subject::Prompt(serde_json::from_value(question).unwrap()),
+        child,
+    }));
+    assert_snapshot!("graph", scene.screen());
 }
 
 #[tokio::test]

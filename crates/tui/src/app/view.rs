@@ -12,7 +12,7 @@ use crate::prompt::Focus;
 use crate::render::{self, Level, theme};
 use crate::screen::{Frame, Size};
 use crate::transcript::Entry;
-use crate::turn::Turn;
+use crate::turn::{Turn, now};
 use crate::{Lines, shell, status};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -33,7 +33,10 @@ impl App {
         let width = size.columns.try_into().unwrap_or(u16::MAX);
         self.size = size;
         if std::mem::replace(&mut self.transcript.width, width) != width && self.pager.is_some() {
-            let lines = self.expanded();
+            let lines = match self.pager.as_ref().and_then(|pager| pager.diff.as_ref()) {
+                Some(diff) => render::file_diffs(diff, width, usize::MAX),
+                None => self.expanded(),
+            };
             if let Some(pager) = &mut self.pager {
                 pager.rewrap(lines);
             }
@@ -61,7 +64,10 @@ impl App {
         let prompt = self.asking.as_ref().filter(|_| self.menu.is_none());
         let prompt = prompt.map(|asking| asking.lines(width, room.saturating_sub(1)));
         let shell = self.shell.as_ref().map(|shell| shell.run.lines(MAX_TASKS, width));
-        let state = self.activity_line().into_iter().chain(self.tasks()).collect();
+        let graph = self.session.as_ref().filter(|_| self.menu.is_none());
+        let graph = graph.map(|session| render::graph(&session.graph, now(), width));
+        let progress = graph.filter(|rows| !rows.is_empty()).unwrap_or_else(|| self.tasks());
+        let state = self.activity_line().into_iter().chain(progress).collect();
         let mut sections = Vec::new();
         for section in [prompt.unwrap_or_default(), self.waiting(), state, shell.unwrap_or_default()] {
             if !section.is_empty() && (section.len() < room || sections.is_empty()) {
@@ -107,10 +113,15 @@ impl App {
             let question = format!("Delete “{}” for good?\n[y] delete  [n] keep", doomed.summary.title);
             return Frame { lines: render::notice(Level::Warning, &question, width), caret: None };
         }
+        if let Some(proposal) = &self.proposal {
+            return Frame { lines: proposal.lines(width, rows.into()), caret: None };
+        }
+        let is_task = self.session.as_ref().is_some_and(|session| session.parent.is_some());
         let placeholder = match &self.asking {
             Some(asking) if asking.is_question() => "Type an answer",
             Some(asking) if asking.focus == Focus::Words => "Say why not, or what to do instead",
             Some(_) => "Press a key above, or esc to cancel the turn",
+            None if is_task => "Enter steers this task · /back returns to its supervisor",
             None if self.is_running() => "Enter steers this turn, tab queues the next",
             None if !self.attachments.is_empty() => "The output goes to the model with your next message",
             None => "Ask anything · / commands · @ files · ! shell",
@@ -154,10 +165,7 @@ impl App {
     }
 
     fn activity_line(&self) -> Option<Line<'static>> {
-        let time = match self.turn().running_time().unwrap_or_default().as_secs() {
-            seconds @ 0..60 => format!("{seconds}s"),
-            seconds => format!("{}m {}s", seconds / 60, seconds % 60),
-        };
+        let time = render::elapsed(self.turn().running_time().unwrap_or_default().as_secs());
         let spinner = SPINNER.iter().cycle().nth((self.opened.elapsed().as_millis() / 100 % 10) as usize)?;
         let stopped = matches!(self.status(), Status::Interrupted | Status::Parked) && self.asking.is_none();
         let (mark, words, rest) = match self.activity() {

@@ -73,7 +73,18 @@ pub fn call(
     let summarised = succeeded
         && matches!(
             name,
-            "Read" | "Write" | "Edit" | "Glob" | "Grep" | "Tasks" | "WebFetch" | "History" | "tool_search"
+            "Read"
+                | "Write"
+                | "Edit"
+                | "Glob"
+                | "Grep"
+                | "Tasks"
+                | "WebFetch"
+                | "History"
+                | "tool_search"
+                | "graph_submit"
+                | "graph_wait"
+                | "graph_task"
         );
     // After its first sentence, a denial tells the model what to do next.
     let is_denial = !expanded && text.trim_start_matches("Error: ").starts_with("denied: ");
@@ -103,6 +114,10 @@ fn label(name: &str) -> String {
     match name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
         Some((server, tool)) => format!("{server} › {tool}"),
         None if name == "tool_search" => "Find tools".into(),
+        None if name == "graph_submit" => "Plan tasks".into(),
+        None if name == "graph_wait" => "Wait for tasks".into(),
+        None if name == "graph_task" => "Task".into(),
+        None if name == "graph_apply" => "Apply tasks".into(),
         None => name.into(),
     }
 }
@@ -169,6 +184,14 @@ fn subject(name: &str, parsed: &Value, arguments: &str) -> String {
         "tool_search" => (&["query"], ""),
         "History" => (&["query", "call"], " in "),
         "Tasks" | "exec" => (&[], ""),
+        "graph_task" => (&["task", "action", "message"], " · "),
+        "graph_submit" | "graph_wait" | "graph_apply" => {
+            let tasks = parsed["tasks"].as_array().into_iter().flatten();
+            return tasks
+                .filter_map(|task| task.as_str().or(task["id"].as_str()))
+                .collect::<Vec<_>>()
+                .join(", ");
+        }
         _ => {
             return fields
                 .iter()

@@ -27,6 +27,17 @@ pub(super) fn patch(old: &str, new: &str) -> String {
     diff.grouped_ops(2).iter().map(hunk).collect::<Vec<_>>().join("⋮\n")
 }
 
+/// Like [`unified`], for a patch in git's form. Its `diff` line goes where the next two name the file again.
+pub fn file_diffs(patch: &str, width: u16, max_lines: usize) -> Lines {
+    let (mut lines, mut kept) = (patch.split_inclusive('\n').peekable(), String::new());
+    while let Some(line) = lines.next() {
+        if !(line.starts_with("diff --git ") && lines.peek().is_some_and(|next| next.starts_with("--- "))) {
+            kept += line;
+        }
+    }
+    unified(&kept, width, max_lines)
+}
+
 /// A patch in at most `max_lines` rows, the last of which says what was left out.
 pub fn unified(patch: &str, width: u16, max_lines: usize) -> Lines {
     let mut rows = Lines::new();
