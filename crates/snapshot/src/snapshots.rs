@@ -1,20 +1,32 @@
 //! The snapshots of every workspace that a Host serves.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rutter_core::Digest;
 use rutter_store::Store;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
+use crate::objects::Batch;
+use crate::tracker::{Next, Tracker, memo_path};
 
 /// A larger file is `NotKept`.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
+/// A tracker that has not been used for this long leaves memory, and frees its watches.
+const IDLE: Duration = Duration::from_mins(10);
+
+/// By workspace, each with its last use.
+type Trackers = Mutex<HashMap<PathBuf, (Arc<tokio::sync::Mutex<Tracker>>, Instant)>>;
 
 pub struct Snapshots {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) state_root: PathBuf,
+    trackers: Arc<Trackers>,
 }
 
 #[derive(Debug)]
@@ -26,17 +38,41 @@ pub struct Taken {
 
 impl Snapshots {
     pub fn new(store: Arc<dyn Store>, state_root: PathBuf) -> Self {
-        Self { store, state_root }
+        Self { store, state_root: state_root.canonicalize().unwrap_or(state_root), trackers: Arc::default() }
     }
 
     /// `include`, absolute or relative to the workspace, is kept from now on even if it is ignored.
     pub async fn take(
         &self,
-        _workspace: &Path,
-        _include: Option<&Path>,
-        _cancel: &CancellationToken,
+        workspace: &Path,
+        include: Option<&Path>,
+        cancel: &CancellationToken,
     ) -> Result<Taken, Error> {
-        Err(Error::Cancelled)
+        let include = include.map(|file| file.strip_prefix(workspace).unwrap_or(file));
+        let include =
+            include.filter(|file| file.components().all(|part| matches!(part, Component::Normal(_))));
+        let tracker = cancel.run_until_cancelled(self.tracker(workspace).lock_owned()).await;
+        let mut tracker = tracker.ok_or(Error::Cancelled)?;
+        match tracker.next(include.map(|file| file.as_os_str().as_bytes())) {
+            Next::Unchanged(tree) => Ok(Taken { tree, warnings: Vec::new() }),
+            Next::Look(paths) => {
+                let (batch, stop) = (Batch::new(self.store.clone()), cancel.clone());
+                let refresh = tokio::task::spawn_blocking(move || tracker.refresh(paths, batch, &stop));
+                // A read from a dead disk must not hold up a cancel.
+                cancel.run_until_cancelled(refresh).await.ok_or(Error::Cancelled)??
+            }
+        }
+    }
+
+    fn tracker(&self, workspace: &Path) -> Arc<tokio::sync::Mutex<Tracker>> {
+        let mut trackers = self.trackers.lock();
+        let (tracker, used) = trackers.entry(workspace.to_owned()).or_insert_with(|| {
+            tokio::spawn(drop_when_idle(Arc::downgrade(&self.trackers), workspace.to_owned()));
+            let real = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
+            (Arc::new(Tracker::new(real, self.state_root.clone()).into()), Instant::now())
+        });
+        *used = Instant::now();
+        tracker.clone()
     }
 
     pub async fn content(&self, digest: Digest) -> Result<Vec<u8>, Error> {
@@ -48,10 +84,34 @@ impl Snapshots {
     }
 
     /// Drops all that is remembered about a workspace that is going away. Its snapshots stay.
-    pub fn forget(&self, _workspace: &Path) {}
+    pub fn forget(&self, workspace: &Path) {
+        let _freed_outside_the_lock = self.trackers.lock().remove(workspace);
+        std::fs::remove_file(memo_path(&self.state_root, workspace)).ok();
+    }
 
-    /// Adds to `.git` the objects and refs of `tree` that it lacks. Gives the paths added, relative to `.git`.
-    pub async fn restore_git(&self, _tree: Digest, _workspace: &Path) -> Result<Vec<Vec<u8>>, Error> {
-        Ok(Vec::new())
+    /// Call it before blobs are removed: trackers take for granted that what they stored is there.
+    pub async fn drop_caches(&self) {
+        let trackers = std::mem::take(&mut *self.trackers.lock());
+        for (tracker, _) in trackers.into_values() {
+            // A cancelled snapshot may still be winding down.
+            drop(tracker.lock().await);
+        }
     }
 }
+
+async fn drop_when_idle(trackers: Weak<Trackers>, workspace: PathBuf) -> Option<()> {
+    loop {
+        tokio::time::sleep(IDLE / 2).await;
+        let trackers = trackers.upgrade()?;
+        let mut trackers = trackers.lock();
+        let (tracker, used) = trackers.get(&workspace)?;
+        if used.elapsed() > IDLE && Arc::strong_count(tracker) == 1 {
+            let idle = trackers.remove(&workspace);
+            tokio::task::spawn_blocking(|| drop(idle));
+            return None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

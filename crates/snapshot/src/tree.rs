@@ -3,6 +3,7 @@
 //! A path is bytes, relative to the workspace, with `/` between its names.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::RangeInclusive;
 
 use rutter_core::Digest;
 use serde::de::DeserializeOwned;
@@ -12,14 +13,22 @@ use crate::{Error, Snapshots};
 
 /// A folder with more entries is split, so that one change does not store them all again.
 pub(crate) const NODE_ENTRIES: usize = 128;
-pub(crate) const FAN_OUT: usize = 32;
+pub(crate) const FAN_OUT: u64 = 32;
+pub(crate) const LEVELS: u32 = 12;
 
 /// A mode is the permission bits alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
-    File { mode: u32, content: Digest },
-    Symlink { target: Vec<u8> },
-    Folder { mode: u32 },
+    File {
+        mode: u32,
+        content: Digest,
+    },
+    Symlink {
+        target: Vec<u8>,
+    },
+    Folder {
+        mode: u32,
+    },
     /// Something is there, or may be if this is inside a folder that is not kept. Never write or remove it.
     NotKept(Reason),
 }
@@ -61,8 +70,26 @@ pub(crate) enum Node {
     Split(Vec<Digest>),
 }
 
-pub(crate) fn bucket(name: &[u8], level: usize) -> usize {
-    blake3::hash(name).as_bytes().get(level).map_or(0, |byte| usize::from(*byte) % FAN_OUT)
+/// Spreads a folder's names evenly. Each level of nodes splits them by the next bits.
+pub(crate) fn rank(name: &[u8]) -> u64 {
+    u64::from_be_bytes(blake3::hash(name).as_bytes().first_chunk().copied().unwrap_or_default())
+}
+
+/// The ranks that share a node of this level with `rank`.
+pub(crate) fn ranks(rank: u64, level: u32) -> RangeInclusive<u64> {
+    let rest = u64::MAX >> (level * FAN_OUT.ilog2());
+    rank & !rest..=rank | rest
+}
+
+fn bucket(name: &[u8], level: u32) -> usize {
+    (rank(name).rotate_left((level + 1) * FAN_OUT.ilog2()) % FAN_OUT) as usize
+}
+
+/// A path's folder and last name.
+pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    let mut parts = path.rsplitn(2, |byte| *byte == b'/');
+    let name = parts.next().unwrap_or_default();
+    (parts.next().unwrap_or_default(), name)
 }
 
 pub(crate) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
@@ -100,7 +127,9 @@ impl Snapshots {
         let (mut old, mut new, mut pairs) = (Children::new(), Children::new(), vec![(a, b)]);
         while let Some((a, b)) = pairs.pop() {
             match (self.object(a).await?, self.object(b).await?) {
-                (Node::Split(a), Node::Split(b)) => pairs.extend(a.into_iter().zip(b).filter(|(a, b)| a != b)),
+                (Node::Split(a), Node::Split(b)) => {
+                    pairs.extend(a.into_iter().zip(b).filter(|(a, b)| a != b))
+                }
                 (Node::Leaf(a), Node::Leaf(b)) => {
                     old.extend(a);
                     new.extend(b);
@@ -164,7 +193,7 @@ impl Snapshots {
 
     /// Adds every blob of `tree` to `reached`. `walked` holds the nodes that earlier calls went through: a file
     /// may have the very bytes of a node, so `reached` cannot tell. A tree that is gone reaches nothing.
-    pub async fn reachable_from_tree(
+    pub(crate) async fn reachable_from_tree(
         &self,
         tree: Digest,
         reached: &mut HashSet<Digest>,
@@ -195,7 +224,7 @@ impl Snapshots {
     }
 }
 
-fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+pub(crate) fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     match read {
         Err(Error::Store(rutter_store::StoreError::Damaged(_))) => Ok(None),
         other => other.map(Some),

@@ -195,6 +195,11 @@ async fn blobs_are_named_by_content(store: &dyn Store) {
         assert_eq!(store.put(bytes.to_vec()).await, Ok(Digest::of(bytes)));
         assert_eq!(store.get(Digest::of(bytes)).await.unwrap(), bytes);
     }
+    let many = [vec![1; 2 << 20], b"\0\xff".to_vec(), vec![2], vec![2]];
+    store.put_all(many.to_vec()).await.unwrap();
+    for bytes in many {
+        assert_eq!(store.get(Digest::of(&bytes)).await.unwrap(), bytes);
+    }
     assert_eq!(store.get(Digest::START).await, Err(StoreError::bad_blob(Digest::START)));
     assert_eq!(store.put(vec![0; MAX_BLOB_BYTES + 1]).await, Err(StoreError::TooLarge));
 }

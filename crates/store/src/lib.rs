@@ -12,4 +12,4 @@ pub use log::*;
 #[cfg(any(test, feature = "testing"))]
 pub use memory::MemoryStore;
 pub use record::*;
-pub use sqlite::{Indexed, SearchIndex, SqliteStore};
+pub use sqlite::{Indexed, Moment, Position, SearchIndex, SqliteStore};

@@ -100,6 +100,14 @@ pub trait Blobs: Send + Sync {
     /// Stores `bytes` once. They are durable no later than the next append.
     async fn put(&self, bytes: Vec<u8>) -> Result<Digest, StoreError>;
 
+    /// As `put`, for each.
+    async fn put_all(&self, blobs: Vec<Vec<u8>>) -> Result<(), StoreError> {
+        for bytes in blobs {
+            self.put(bytes).await?;
+        }
+        Ok(())
+    }
+
     /// A blob that is missing, or does not match its name, is `Damaged`.
     async fn get(&self, digest: Digest) -> Result<Vec<u8>, StoreError>;
 }

@@ -2,9 +2,11 @@
 
 mod schema;
 mod search;
+mod sweep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -12,9 +14,11 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, Transactio
 use rutter_core::{Digest, Head, Input, InputId, Seq, SessionId, Status, Summary};
 
 pub use self::search::{Indexed, SearchIndex};
+pub use self::sweep::{Moment, Position};
 use crate::{Base, Blobs, Commit, Epoch, Filter, Log, MAX_BLOB_BYTES, Record, StoreError};
 
 const PAGE_RECORDS: u32 = 512;
+const TRANSACTION_BYTES: usize = 1 << 20;
 const MAX_SEQ: Seq = u32::MAX as Seq;
 
 pub struct SqliteStore(Arc<Database>);
@@ -24,6 +28,8 @@ struct Database {
     /// Its own connection, so that a long read never holds up a commit.
     reader: Mutex<Connection>,
     writer: Mutex<Connection>,
+    /// Counts changes, and puts of what was there already.
+    writes: AtomicU64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +84,12 @@ impl SqliteStore {
             let mut writer = schema::connect(path)?;
             schema::migrate(&mut writer, path)?;
             let reader = schema::connect(path)?;
-            Ok(Database { path: path.to_owned(), reader: reader.into(), writer: writer.into() })
+            Ok(Database {
+                path: path.to_owned(),
+                reader: reader.into(),
+                writer: writer.into(),
+                writes: 0.into(),
+            })
         };
         open().map(|database| Self(Arc::new(database))).map_err(|failure: Failure| failure.at(path))
     }
@@ -122,11 +133,39 @@ impl Database {
         work: impl FnOnce(&Transaction) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut writer = self.writer.lock();
+        self.writes.fetch_add(1, Ordering::SeqCst);
         writer.pragma_update(None, "synchronous", if durable == Durable::Now { "FULL" } else { "NORMAL" })?;
         let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let value = work(&transaction)?;
         transaction.commit()?;
         Ok(value)
+    }
+
+    /// Compresses with no lock held, and lets other writers in between its transactions.
+    fn put_all(&self, blobs: &[(Digest, Vec<u8>)]) -> Result<(), Failure> {
+        self.writes.fetch_add(1, Ordering::SeqCst);
+        let (mut blobs, mut compressor) = (blobs.iter().peekable(), zstd::bulk::Compressor::new(3)?);
+        while blobs.peek().is_some() {
+            let (mut rows, mut size) = (Vec::new(), 0);
+            while let Some((digest, bytes)) = blobs.next_if(|_| size < TRANSACTION_BYTES) {
+                if bytes.len() > MAX_BLOB_BYTES {
+                    return Err(StoreError::TooLarge.into());
+                }
+                // Sessions share blobs, so a damaged copy is replaced and not passed on.
+                let stored = read_packed(&self.reader.lock(), *digest)?;
+                if stored.and_then(|packed| unpack(&packed, *digest)).is_none() {
+                    size += bytes.len();
+                    rows.push((digest.0, compressor.compress(bytes)?));
+                }
+            }
+            if !rows.is_empty() {
+                self.change(Durable::WithNextAppend, |db| {
+                    let mut insert = db.prepare_cached("REPLACE INTO blobs VALUES (?, ?)")?;
+                    Ok(rows.into_iter().try_for_each(|row| insert.execute(row).map(drop))?)
+                })?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -160,12 +199,14 @@ fn read_page(db: &Connection, session: &Row, after: Seq) -> Result<Vec<Record>, 
     Ok(records.collect::<Result<_, _>>()?)
 }
 
-/// `None`: it is missing or altered.
-fn read_blob(db: &Connection, digest: Digest) -> Result<Option<Vec<u8>>, Failure> {
+fn read_packed(db: &Connection, digest: Digest) -> Result<Option<Vec<u8>>, Failure> {
     let mut statement = db.prepare_cached("SELECT zstd FROM blobs WHERE digest = ?")?;
-    let packed: Option<Vec<u8>> = statement.query_row([digest.0], |row| row.get(0)).optional()?;
-    let bytes = packed.and_then(|packed| zstd::decode_all(packed.as_slice()).ok());
-    Ok(bytes.filter(|bytes| Digest::of(bytes) == digest))
+    Ok(statement.query_row([digest.0], |row| row.get(0)).optional()?)
+}
+
+/// `None`: it is altered.
+fn unpack(packed: &[u8], digest: Digest) -> Option<Vec<u8>> {
+    zstd::decode_all(packed).ok().filter(|bytes| Digest::of(bytes) == digest)
 }
 
 #[async_trait]
@@ -341,27 +382,26 @@ impl Log for SqliteStore {
 #[async_trait]
 impl Blobs for SqliteStore {
     async fn put(&self, bytes: Vec<u8>) -> Result<Digest, StoreError> {
-        if bytes.len() > MAX_BLOB_BYTES {
-            return Err(StoreError::TooLarge);
-        }
         self.blocking(move |database| {
             let digest = Digest::of(&bytes);
-            // Sessions share blobs, so a damaged copy is replaced and not passed on.
-            if read_blob(&database.reader.lock(), digest)?.is_some() {
-                return Ok(digest);
-            }
-            let packed = zstd::bulk::compress(&bytes, 3)?;
-            database.change(Durable::WithNextAppend, |db| {
-                let mut insert = db.prepare_cached("REPLACE INTO blobs VALUES (?, ?)")?;
-                insert.execute(params![digest.0, packed])?;
-                Ok(digest)
-            })
+            database.put_all(&[(digest, bytes)]).map(|()| digest)
         })
         .await
     }
 
+    async fn put_all(&self, blobs: Vec<Vec<u8>>) -> Result<(), StoreError> {
+        let named = blobs.into_iter().map(|bytes| (Digest::of(&bytes), bytes));
+        self.blocking(move |database| database.put_all(&Vec::from_iter(named))).await
+    }
+
     async fn get(&self, digest: Digest) -> Result<Vec<u8>, StoreError> {
-        self.query(move |db| read_blob(db, digest)).await?.ok_or_else(|| StoreError::bad_blob(digest))
+        self.blocking(move |database| {
+            let packed = read_packed(&database.reader.lock(), digest)?;
+            Ok(packed
+                .and_then(|packed| unpack(&packed, digest))
+                .ok_or_else(|| StoreError::bad_blob(digest))?)
+        })
+        .await
     }
 }
 

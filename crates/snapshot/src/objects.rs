@@ -1,0 +1,150 @@
+//! Reads files into the store. All of it blocks.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags};
+use rutter_core::Digest;
+use rutter_store::Store;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::index::{Item, Stamp};
+use crate::scan::in_git;
+use crate::tree::{Child, Children, Node, split};
+use crate::{Entry, Error, MAX_FILE_BYTES, Reason};
+
+pub(crate) const CHUNK_BYTES: u64 = 4 << 20;
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BLOBS: usize = 512;
+const FILES_PER_THREAD: usize = 32;
+const MAX_THREADS: usize = 8;
+
+/// Blobs on their way to the store.
+#[derive(Clone)]
+pub(crate) struct Batch {
+    store: Arc<dyn Store>,
+    runtime: Handle,
+    blobs: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Batch {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, runtime: Handle::current(), blobs: Vec::new(), bytes: 0 }
+    }
+
+    pub(crate) fn get(&self, digest: Digest) -> Option<Vec<u8>> {
+        self.runtime.block_on(self.store.get(digest)).ok()
+    }
+
+    pub(crate) fn add(&mut self, blob: Vec<u8>) -> Result<Digest, Error> {
+        let digest = Digest::of(&blob);
+        self.bytes += blob.len();
+        self.blobs.push(blob);
+        if self.bytes >= BATCH_BYTES || self.blobs.len() >= BATCH_BLOBS {
+            self.flush()?;
+        }
+        Ok(digest)
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        if !self.blobs.is_empty() {
+            self.bytes = 0;
+            self.runtime.block_on(self.store.put_all(std::mem::take(&mut self.blobs)))?;
+        }
+        Ok(())
+    }
+}
+
+/// Follows no link below `top`, even one that a running command has just put there, and waits for no FIFO.
+pub(crate) fn open_file(top: &Path, path: &[u8]) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let (folders, name) = split(path);
+    let mut folder = rustix::fs::open(top, flags | OFlags::DIRECTORY, Mode::empty())?;
+    for name in folders.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
+        folder = rustix::fs::openat(&folder, name, flags | OFlags::DIRECTORY, Mode::empty())?;
+    }
+    let file = File::from(rustix::fs::openat(&folder, name, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
+}
+
+/// What is at a path. `None`: nothing.
+type Found = (Vec<u8>, Option<Item>);
+
+/// Stores the files, several at a time. What is left in `batch` has yet to be flushed.
+pub(crate) fn store_files(
+    workspace: &Path,
+    paths: Vec<Vec<u8>>,
+    batch: &mut Batch,
+    cancel: &CancellationToken,
+) -> Result<Vec<Found>, Error> {
+    let helpers = match paths.len() / FILES_PER_THREAD {
+        0 => 0,
+        wanted => {
+            wanted.min(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) - 1)
+        }
+    };
+    let queue = Mutex::new(paths);
+    let next = || queue.lock().pop();
+    let work = |batch: &mut Batch| {
+        let read = std::iter::from_fn(next).map(|path| match store_file(workspace, &path, batch, cancel) {
+            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::NotFound => Ok((path, None)),
+            Err(Error::Io { .. }) => Ok((path, Some(Entry::NotKept(Reason::Unreadable).into()))),
+            item => Ok((path, Some(item?))),
+        });
+        read.collect::<Result<Vec<Found>, Error>>()
+    };
+    std::thread::scope(|scope| {
+        let spawn = |mut batch: Batch| {
+            let help = move || work(&mut batch).and_then(|found| batch.flush().map(|()| found));
+            std::thread::Builder::new().spawn_scoped(scope, help).ok()
+        };
+        let threads: Vec<_> = std::iter::repeat_n(&*batch, helpers).cloned().filter_map(spawn).collect();
+        let mut found = work(batch)?;
+        for thread in threads {
+            found.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(found)
+    })
+}
+
+fn store_file(
+    workspace: &Path,
+    path: &[u8],
+    batch: &mut Batch,
+    cancel: &CancellationToken,
+) -> Result<Item, Error> {
+    let file = open_file(workspace, path).map_err(Error::at(workspace))?;
+    let meta = file.metadata().map_err(Error::at(workspace))?;
+    // Taken before the content, so that a write in between shows as a change.
+    let (stamp, mode) = (Stamp::of(&meta), meta.mode() & 0o7777);
+    let settled = stamp.is_settled();
+    let read = |limit: u64| {
+        if cancel.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        let mut bytes = Vec::with_capacity(limit.min(meta.len()) as usize);
+        (&file).take(limit).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::at(workspace))
+    };
+    let child = if in_git(path) && meta.len() > CHUNK_BYTES {
+        let mut chunks = Children::new();
+        for number in 0..meta.len().div_ceil(CHUNK_BYTES) {
+            let entry = Entry::File { mode, content: batch.add(read(CHUNK_BYTES)?)? };
+            chunks.insert(number.to_be_bytes().to_vec(), Child { entry, node: None });
+        }
+        let node = batch.add(postcard::to_stdvec(&Node::Leaf(chunks))?)?;
+        Child { entry: Entry::File { mode, content: node }, node: Some(node) }
+    } else {
+        let entry = match read(MAX_FILE_BYTES + 1)? {
+            bytes if bytes.len() as u64 > MAX_FILE_BYTES => Entry::NotKept(Reason::TooLarge),
+            bytes => Entry::File { mode, content: batch.add(bytes)? },
+        };
+        Child { entry, node: None }
+    };
+    Ok(Item { child, stamp: Some(stamp), settled })
+}

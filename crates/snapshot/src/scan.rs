@@ -1,0 +1,213 @@
+//! Brings the index up to date with the disk. It reads no content, so a huge folder is found out early.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::index::{GIT, Item, Stamp};
+use crate::objects::CHUNK_BYTES;
+use crate::rules::Rules;
+use crate::tracker::Tracker;
+use crate::tree::{join, split};
+use crate::{Entry, Error, MAX_FILE_BYTES, Reason};
+
+const MAX_ENTRIES: usize = 250_000;
+const MAX_BYTES: u64 = 1 << 30;
+pub(crate) const MAX_PACK_BYTES: u64 = 512 << 20;
+const MAX_TIME: Duration = Duration::from_secs(15);
+const MAX_DEPTH: usize = 128;
+const KEPT_OF_GIT: [&[u8]; 6] = [b"HEAD", b"objects", b"packed-refs", b"refs", b"reftable", b"shallow"];
+
+pub(crate) fn in_git(path: &[u8]) -> bool {
+    path.starts_with(b".git/")
+}
+
+pub(crate) struct Scan<'a> {
+    tracker: &'a mut Tracker,
+    cancel: &'a CancellationToken,
+    started: Instant,
+    entries: usize,
+    bytes: u64,
+    pack_bytes: u64,
+    /// Folders that need no second look.
+    listed: HashSet<Vec<u8>>,
+    /// The inodes of files that have gained a name.
+    linked: HashSet<u64>,
+    /// The files whose content must be read.
+    stale: BTreeSet<Vec<u8>>,
+}
+
+impl<'a> Scan<'a> {
+    /// Looks at `paths`, or at everything. Gives the files whose content must be read.
+    pub(crate) fn run(
+        tracker: &'a mut Tracker,
+        paths: Option<BTreeSet<Vec<u8>>>,
+        cancel: &'a CancellationToken,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        let (started, listed, linked, stale) =
+            (Instant::now(), HashSet::new(), HashSet::new(), BTreeSet::new());
+        let mut scan =
+            Self { tracker, cancel, started, entries: 0, bytes: 0, pack_bytes: 0, listed, linked, stale };
+        if let Some(paths) = paths {
+            for path in paths {
+                if !scan.listed.contains(split(&path).0) {
+                    scan.visit(&path)?;
+                }
+            }
+            scan.visit_other_names()?;
+        } else {
+            scan.list(b"", Rules::around(&scan.tracker.workspace))?;
+        }
+        scan.check_limits().map(|()| Vec::from_iter(scan.stale))
+    }
+
+    /// The watcher reports a write under the name that was used, and under no other.
+    fn visit_other_names(&mut self) -> Result<(), Error> {
+        let mut names = Vec::new();
+        for (path, folder) in self.tracker.index.0.iter().take_while(|_| !self.linked.is_empty()) {
+            let is_linked = |item: &Item| item.stamp.is_some_and(|stamp| self.linked.contains(&stamp.inode));
+            names.extend(
+                folder
+                    .items
+                    .iter()
+                    .filter(|(_, item)| is_linked(item))
+                    .map(|((_, name), _)| join(path, name)),
+            );
+        }
+        names.iter().try_for_each(|path| self.visit(path))
+    }
+
+    fn real(&self, path: &[u8]) -> PathBuf {
+        let workspace = &self.tracker.workspace;
+        if path.is_empty() { workspace.clone() } else { workspace.join(OsStr::from_bytes(path)) }
+    }
+
+    fn check_limits(&self) -> Result<(), Error> {
+        if self.cancel.is_cancelled() {
+            Err(Error::Cancelled)
+        } else if self.entries > MAX_ENTRIES {
+            Err(Error::Huge(format!("{MAX_ENTRIES} files and folders")))
+        } else if self.bytes > MAX_BYTES {
+            Err(Error::Huge(format!("{} GiB", MAX_BYTES >> 30)))
+        } else if self.started.elapsed() > MAX_TIME {
+            Err(Error::Huge(format!("what can be listed in {} s", MAX_TIME.as_secs())))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn list(&mut self, path: &[u8], mut rules: Rules) -> Result<(), Error> {
+        let real = self.real(path);
+        // Watched first, so that no change falls between the listing and the watch.
+        if self.tracker.watcher.as_mut().is_some_and(|watcher| !watcher.add(&real, path)) {
+            (self.tracker.watcher, self.tracker.out_of_watches) = (None, true);
+        }
+        let entries = fs::read_dir(&real).map_err(Error::at(&real))?.take(MAX_ENTRIES + 1);
+        let names = entries.map(|entry| Ok(entry?.file_name().into_vec()));
+        let names = names.collect::<io::Result<BTreeSet<_>>>().map_err(Error::at(&real))?;
+        self.entries += names.len();
+        if !rules.all && names.contains(b".gitignore".as_slice()) {
+            rules.read(&real, b".gitignore");
+        }
+        let index = &mut self.tracker.index;
+        let folder = index.0.entry(path.to_vec()).or_default();
+        folder.rules = rules;
+        let gone = folder.items.keys().filter(|(_, name)| !names.contains(name));
+        for gone in Vec::from_iter(gone.map(|(_, name)| join(path, name))) {
+            index.remove_folder(&gone);
+            index.set(&gone, None);
+        }
+        self.listed.insert(path.to_vec());
+        names.iter().try_for_each(|name| self.visit(&join(path, name)))
+    }
+
+    fn visit(&mut self, path: &[u8]) -> Result<(), Error> {
+        self.check_limits()?;
+        let (parent, name) = split(path);
+        let unwanted = parent == GIT && !KEPT_OF_GIT.contains(&name)
+            || in_git(path)
+                && (name.ends_with(b".lock")
+                    || path.starts_with(b".git/objects/") && name.starts_with(b"tmp_"));
+        let was_linked = self.tracker.linked.remove(path);
+        let Some(rules) = self.tracker.index.0.get(parent).filter(|_| !unwanted).map(|it| it.rules.clone())
+        else {
+            return Ok(());
+        };
+        let item = match self.look(path, rules, was_linked) {
+            Ok(item) => item,
+            Err(Error::Io { source, .. }) => {
+                self.listed.remove(path);
+                let gone = matches!(source.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                (!gone).then(|| Entry::NotKept(Reason::Unreadable).into())
+            }
+            Err(error) => return Err(error),
+        };
+        if !self.listed.contains(path) {
+            self.tracker.index.remove_folder(path);
+        }
+        if !self.stale.contains(path) {
+            self.tracker.note(path, item);
+        }
+        Ok(())
+    }
+
+    /// `None`: it is a file that must be read.
+    fn look(&mut self, path: &[u8], mut rules: Rules, was_linked: bool) -> Result<Option<Item>, Error> {
+        let real = self.real(path);
+        let meta = fs::symlink_metadata(&real).map_err(Error::at(&real))?;
+        let ignored = Entry::NotKept(Reason::Ignored);
+        if path == GIT && meta.is_dir() && !self.tracker.is_a_copy() {
+            self.list(path, Rules::default())?;
+        }
+        if split(path).1 == GIT || real == self.tracker.state_root {
+            return Ok(Some(ignored.into()));
+        }
+        if rules.ignore(&real, meta.is_dir()) {
+            if !self.tracker.keeps_although_ignored(path) {
+                return Ok(Some(ignored.into()));
+            }
+            rules.all = true;
+        }
+        let entry = if meta.is_file() {
+            return Ok(self.look_at_file(path, &meta, was_linked));
+        } else if meta.is_symlink() {
+            Entry::Symlink {
+                target: fs::read_link(&real).map_err(Error::at(&real))?.into_os_string().into_vec(),
+            }
+        } else if !meta.is_dir() {
+            Entry::NotKept(Reason::Special)
+        } else if path.split(|byte| *byte == b'/').count() > MAX_DEPTH {
+            Entry::NotKept(Reason::TooLarge)
+        } else {
+            self.list(path, rules)?;
+            Entry::Folder { mode: meta.mode() & 0o7777 }
+        };
+        Ok(Some(entry.into()))
+    }
+
+    fn look_at_file(&mut self, path: &[u8], meta: &Metadata, was_linked: bool) -> Option<Item> {
+        let is_pack = in_git(path) && meta.len() > CHUNK_BYTES;
+        if meta.len() > if is_pack { MAX_PACK_BYTES - self.pack_bytes } else { MAX_FILE_BYTES } {
+            return Some(Entry::NotKept(Reason::TooLarge).into());
+        }
+        *(if is_pack { &mut self.pack_bytes } else { &mut self.bytes }) += meta.len();
+        if meta.nlink() > 1 && !in_git(path) {
+            self.tracker.linked.insert(path.to_vec());
+            self.linked.extend((!was_linked).then(|| meta.ino()));
+        }
+        match self.tracker.index.item(path) {
+            Some(item) if item.settled && item.stamp == Some(Stamp::of(meta)) => Some(item.clone()),
+            _ => {
+                self.stale.insert(path.to_vec());
+                None
+            }
+        }
+    }
+}
