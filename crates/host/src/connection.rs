@@ -97,9 +97,11 @@ impl Connection {
             Err(error) => return failure(&Value::Null, Code::PARSE.because(error)),
         };
         let host = self.host.clone();
+        let _admitted = host.collector.admit(frame.method.as_deref()).await;
         let response = route! { frame,
             GetStatus(_) => Ok(host.status()),
             StopHost(request) => Ok(self.stop(request.if_idle)),
+            Collect(request) => host.collect(request).await,
             StartTurn(request) => {
                 let slot = host.slot(&target(request.session.as_ref(), &request.id));
                 self.follow_run(&slot, host.start(&slot, request)).await

@@ -11,12 +11,13 @@ use rutter_core::{Millis, SessionId};
 use rutter_models::Http;
 use rutter_protocol::{HostStatus, StateRoot};
 use rutter_sandbox::Launcher;
-use rutter_store::Store;
+use rutter_store::{SqliteStore, Store};
 use rutter_tools::Authorities;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::gc::Collector;
 use crate::mcp::Mcp;
 use crate::slot::Slot;
 
@@ -25,6 +26,7 @@ pub(crate) struct Host {
     /// The State Root with no symlink in its path.
     pub(crate) real_root: PathBuf,
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) collector: Collector,
     pub(crate) http: Http,
 pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) mcp: Mcp,
@@ -54,8 +56,9 @@ impl Drop for InUse {
 }
 
 impl Host {
-    pub(crate) fn new(root: StateRoot, store: Arc<dyn Store>, launcher: Launcher) -> Self {
+    pub(crate) fn new(root: StateRoot, store: Arc<SqliteStore>, launcher: Launcher) -> Self {
         Self {
+            collector: Collector::new(store.clone()),
             identity: HostStatus::of_this_binary(&root),
             real_root: root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned()),
             snapshots: Arc::new(Snapshots::new(store.clone(), root.path().to_owned())),

@@ -9,6 +9,7 @@ mod copies;
 mod connection;
 mod driver;
 mod errors;
+mod gc;
 mod history;
 mod host;
 mod slash;

@@ -1,5 +1,6 @@
 //! Every request with its reply, and every notification.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -37,6 +38,9 @@ methods! {
         #[serde(default)]
         pub if_idle: bool,
     } -> bool;
+
+    /// Removes what no log needs, and the snapshots of old turns. It is refused while a turn runs.
+    "host/gc": Collect { pub dry_run: bool, pub keep_days: u32 } -> DiskReport;
 
     /// Starts a turn, or is refused while one runs. It subscribes the caller from the turn's start.
     "turn/start": StartTurn {
@@ -321,4 +325,16 @@ pub struct SlashCommand {
     /// A hint, such as `<file> [style]`.
     pub arguments: String,
     pub summary: String,
+}
+
+/// The sizes of blobs are as compressed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskReport {
+    pub conversation_bytes: u64,
+    pub snapshot_bytes: u64,
+    /// Removed, unless it was a dry run.
+    pub unused_bytes: u64,
+    pub unused_blobs: usize,
+    /// The bytes of each file and folder in the State Root.
+    pub on_disk: BTreeMap<String, u64>,
 }

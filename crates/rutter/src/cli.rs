@@ -147,6 +147,8 @@ pub enum Command {
     /// Add, list, remove or sign in to MCP servers
     #[command(subcommand)]
     Mcp(mcp::Command),
+    /// Report disk use, and remove what no session needs
+    Gc(crate::gc::Args),
     /// Check the installation, and say how to mend it
     Doctor,
     /// Inspect, stop or run the process that runs every agent

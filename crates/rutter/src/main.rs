@@ -6,6 +6,7 @@ mod cli;
 mod doctor;
 mod failure;
 mod follow;
+mod gc;
 mod host;
 mod jobs;
 mod library;
@@ -95,6 +96,7 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Setup(args) => setup::run(args, here).await,
         Command::Models(args) => models::run(args, here).await,
         Command::Mcp(command) => mcp::run(command, here).await,
+        Command::Gc(args) => gc::run(args, here).await,
         Command::Doctor => doctor::run(here).await,
         Command::Host(HostCommand::Status { json }) => host::status(json, here).await,
         Command::Host(HostCommand::Stop) => host::stop(here).await,
