@@ -116,7 +116,7 @@ fn a_conflict_refuses_the_apply_until_a_later_task_resolves_it_and_undo_takes_it
 #[test]
 fn git_and_ignored_files_work_in_a_copy_and_the_original_is_untouched() {
     for folder in ["main", "main/sub", "linked"] {
-        let world = World::new();
+        let world = World::with_root("home/.rutter");
         sh(
             &world,
             "git config --global user.name T; git config --global user.email t@example.com
@@ -152,7 +152,7 @@ fn a_task_reaches_no_more_than_its_copy_and_an_apply_obeys_the_policy() {
     .unwrap();
     let root = world.root.display();
     let work = format!(
-        "cat secret {original}/secret {root}/config.toml; touch {original}/stray plain; echo x > .envrc"
+        "cat secret {original}/secret {root}/config.toml; touch {original}/stray plain; mkdir .vscode; touch .vscode/tasks.json"
     );
     let plan = submit(&[task("a", &[])]);
     let supervisor = steps![plan, wait(), apply(&["a"]), "ok"];
@@ -160,7 +160,8 @@ fn a_task_reaches_no_more_than_its_copy_and_an_apply_obeys_the_policy() {
     world.turn(&["--graph"], []);
     let printed = &results(&world, "a")[0];
     assert!(!printed.contains("hush") && !printed.contains("base_url"), "{printed}");
-    assert_eq!((world.read("stray"), world.read(".envrc")), (None, None));
+    assert_holds(&results(&world, SUPERVISOR)[2], &["Error: denied", ".vscode/tasks.json"]);
+    assert_eq!((world.read("stray"), world.read("plain")), (None, None));
 }
 
 #[test]
