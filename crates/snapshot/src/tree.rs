@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 
 use rutter_core::Digest;
+use rutter_store::StoreError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -105,7 +106,13 @@ impl Child {
 
 impl Snapshots {
     pub(crate) async fn object<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, Error> {
-        Ok(postcard::from_bytes(&self.store.get(digest).await?)?)
+        let bytes = self.store.get(digest).await.map_err(|error| match error {
+            StoreError::Damaged(damage) => StoreError::Damaged(format!(
+                "a snapshot is gone, as those of old turns are after `rutter gc` ({damage})"
+            )),
+            other => other,
+        })?;
+        Ok(postcard::from_bytes(&bytes)?)
     }
 
     pub(crate) async fn children(&self, node: Option<Digest>) -> Result<Children, Error> {
@@ -226,7 +233,7 @@ impl Snapshots {
 
 pub(crate) fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     match read {
-        Err(Error::Store(rutter_store::StoreError::Damaged(_))) => Ok(None),
+        Err(Error::Store(StoreError::Damaged(_))) => Ok(None),
         other => other.map(Some),
     }
 }
