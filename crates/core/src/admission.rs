@@ -88,7 +88,10 @@ impl Session {
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {
                 None if self.turn.is_none() && self.backlog().is_some() => return Ok(self.withdraw_all()),
                 None => return Err(Refusal::NotRunning),
-                Some(open) if open.interrupted.is_none() => Fact::CancelRequested,
+                // Tasks are stopped, and their work saved, before their turn ends.
+                Some(open) if open.interrupted.is_none() || self.graph.running().next().is_some() => {
+                    Fact::CancelRequested
+                }
                 Some(_) => return self.check_free().map(|()| self.wind_up(Fact::ended(Outcome::Cancelled))),
             },
             Input::Resolve { call, decision } => {
@@ -151,6 +154,7 @@ impl Session {
     pub fn start(&self, settings: Settings) -> Result<Vec<Fact>, Refusal> {
         self.check_idle()?;
         self.next_message().ok_or(Refusal::NothingToResume)?;
+        self.graph.running().next().map_or(Ok(()), |_| Err(Refusal::Unfinished))?;
         let reason = Some("a new message took its place".to_owned());
         let superseded =
             self.turn.as_ref().map(|_| self.wind_up(Fact::TurnEnded { outcome: Outcome::Cancelled, reason }));

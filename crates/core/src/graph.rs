@@ -140,6 +140,15 @@ impl Graph {
         !self.tasks.iter().all(Task::is_settled)
     }
 
+    /// The tasks that have begun on what this one did, directly or not.
+    pub(crate) fn built_on(&self, id: &TaskId) -> Vec<&Task> {
+        let mut behind = std::collections::BTreeSet::from([id]);
+        let later = self.tasks.iter().filter(|task| {
+            task.spec.after.iter().any(|id| behind.contains(id)) && behind.insert(&task.spec.id)
+        });
+        later.filter(|task| task.child.is_some()).collect()
+    }
+
     /// The work of these tasks and of all that they built on, in order.
     pub fn work_behind(&self, ids: &[TaskId]) -> Vec<Work> {
         let (mut wanted, mut work) = (ids.iter().collect::<std::collections::BTreeSet<_>>(), Vec::new());
@@ -169,8 +178,9 @@ impl Graph {
                 self.spent = self.spent.saturating_add(task.usage.fresh().saturating_sub(before));
             }
             Fact::TurnEnded { .. } => {
+                require(self.running().next().is_none(), "ends a turn before its tasks' work is saved")?;
                 for task in self.tasks.iter_mut().filter(|task| !task.is_settled()) {
-                    (task.state, task.needs_person, task.ended_at) = (TaskState::Stopped, false, event.at);
+                    (task.state, task.ended_at) = (TaskState::Stopped, event.at);
                 }
                 self.tasks.iter_mut().for_each(|task| task.reported = true);
                 self.spent = 0;

@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::session::{Checked, require};
 use crate::text::keywords;
 use crate::{
-    CallId, Context, Digest, Fact, Mode, Recovery, Refusal, Seq, Session, Settings, TASKS, TaskId, Work,
+    CallId, Context, Digest, Fact, Graph, Mode, Recovery, Refusal, Sender, Seq, Session, Settings, TASKS,
+    TaskId, Work,
 };
 
 /// Older turns can still be forked, but what the model saw before them is not kept in memory.
@@ -53,6 +54,8 @@ struct View {
     /// Copied only when the turn rewrites the context. Until then it is a start of the present one.
     context: Option<Context>,
     items: usize,
+    /// Copied only when the turn changes it.
+    graph: Option<Graph>,
     briefings: BTreeMap<String, String>,
     told: Option<Settings>,
     tasks: Value,
@@ -126,6 +129,12 @@ impl Past {
             view.context.get_or_insert_with(|| context.clone());
         }
     }
+
+    pub(crate) fn before_replanning(&mut self, graph: &Graph) {
+        if let Some(view) = self.turns.last_mut().and_then(|turn| turn.view.as_mut()) {
+            view.graph.get_or_insert_with(|| graph.clone());
+        }
+    }
 }
 
 impl Session {
@@ -150,15 +159,15 @@ impl Session {
         self.turn_to(restore.direction).map(|_| Fact::RestoreStarted(restore))
     }
 
-    fn view(&self, context: Option<Context>) -> Box<View> {
+    fn view(&self) -> Box<View> {
         let tasks = self.state.get(TASKS).map(|tasks| tasks.value.clone()).unwrap_or_default();
         let (items, briefings, told) =
             (self.context.items().len(), self.briefings.clone(), self.told.clone());
-        Box::new(View { context, items, briefings, told, tasks })
+        Box::new(View { context: None, items, graph: None, briefings, told, tasks })
     }
 
     pub(crate) fn remember_turn(&mut self, prompt: String, workspace: PathBuf) {
-        let view = Some(self.view(None));
+        let view = Some(self.view());
         self.past.turns.push(PastTurn {
             ended: None,
             prompt,
@@ -181,7 +190,8 @@ impl Session {
 
     pub(crate) fn finish_restore(&mut self) -> Checked {
         let direction = self.past.restoring.take().ok_or("finishes no undo")?.direction;
-        let now = self.view(Some(self.context.clone()));
+        let mut now = self.view();
+        (now.context, now.graph) = (Some(self.context.clone()), Some(self.graph.clone()));
         let Past { turns, undone, .. } = &mut self.past;
         let (from, to) = if direction == Direction::Undo { (turns, undone) } else { (undone, turns) };
         let mut turn = from.pop().ok_or("finishes no undo")?;
@@ -191,6 +201,10 @@ impl Session {
             self.context = context;
         }
         self.context.truncate(view.items);
+        if let Some(graph) = view.graph {
+            self.graph = graph;
+        }
+        self.unsent.retain(|unsent| unsent.sender != Sender::Rutter);
         // Before the first turn there was nothing to know, but its system text stays.
         if view.told.is_some() {
             (self.briefings, self.told) = (view.briefings, view.told);

@@ -195,6 +195,9 @@ impl Session {
             }
         }
         (self.seq, self.at) = (event.seq, event.at);
+        if matches!(event.fact, Fact::TaskChanged { .. }) {
+            self.past.before_replanning(&self.graph);
+        }
         self.graph.apply(event)?;
 
         match &event.fact {
@@ -268,7 +271,7 @@ impl Session {
                 self.adopt(settings);
             }
             Fact::ResumeBlocked { reason } => self.stopped()?.blocked = Some(reason.clone()),
-            Fact::CancelRequested => self.running()?.cancel_requested = true,
+            Fact::CancelRequested => self.turn.as_mut().ok_or("cancels no turn")?.cancel_requested = true,
             Fact::TurnEnded { outcome, reason } => {
                 self.last_end = Some((*outcome, reason.clone()));
                 if let Some(turn) = self.past.turns.last_mut() {

@@ -64,7 +64,10 @@ impl Session {
         };
         match order {
             Order::Submit(specs) => self.judge_plan(specs),
-            Order::Retry(id) => reopen(known(&id)?, None),
+            Order::Retry(id) => {
+                let stale = [known(&id)?].into_iter().chain(self.graph.built_on(&id));
+                Ok(stale.map(|task| reopen(task, None)).collect::<Result<Vec<_>, _>>()?.concat())
+            }
             Order::FollowUp(id, _) if known(&id)?.child.is_none() => {
                 Err(format!("task {id} never started; retry it"))
             }
@@ -95,7 +98,10 @@ impl Session {
             spec.fork_at = spec.fork_at.and(self.turn.as_ref().map(|turn| turn.last_request));
         }
         // A plan that a crash cut off may be sent again.
-        let is_repeat = |spec: &TaskSpec, task: &Task| task.spec.prompt == spec.prompt && !task.reported;
+        let is_repeat = |spec: &TaskSpec, task: &Task| {
+            let fork_at = spec.fork_at.map(|seq| task.spec.fork_at.unwrap_or(seq));
+            !task.reported && task.spec == TaskSpec { fork_at, ..spec.clone() }
+        };
         specs.retain(|spec| !self.graph.get(&spec.id).is_some_and(|task| is_repeat(spec, task)));
         if let Some(taken) = specs.iter().find(|spec| self.graph.get(&spec.id).is_some()) {
             return Err(format!("there is a task {} already; choose another id, or retry it", taken.id));
@@ -188,6 +194,17 @@ impl Session {
     /// Asks every task that is not settled to stop.
     pub(crate) fn stop_tasks(&self) -> Vec<Fact> {
         self.graph.tasks.iter().rev().filter(|task| !task.is_settled()).filter_map(stop).collect()
+    }
+
+    /// What the supervisor has not heard of its tasks, as its turn is cut short.
+    pub(crate) fn last_report(&self) -> Option<String> {
+        let as_ended = |task: &Task| {
+            let state = if task.is_settled() { task.state } else { TaskState::Stopped };
+            Task { state, ..task.clone() }
+        };
+        let news: Vec<_> = self.graph.tasks.iter().filter(|task| !task.reported).map(as_ended).collect();
+        let report = report(&news.iter().collect::<Vec<_>>());
+        (!news.is_empty()).then(|| format!("The turn ended, and its tasks with it.\n{report}"))
     }
 
     /// Answers a wait for tasks that has no more reason to go on.

@@ -177,7 +177,16 @@ impl Session {
     pub(crate) fn wind_up(&self, end: Fact) -> Vec<Fact> {
         let idle =
             self.open_calls().iter().filter(|open| open.is_waiting() || open.progress == Progress::Proposed);
-        idle.map(|open| open.refusal(STOPPED_BEFORE_START)).chain([end]).collect()
+        let mut report = self.last_report();
+        let settle = |open: &OpenCall| match open.progress {
+            Progress::Dispatched(Recovery::Tasks { .. }) => {
+                let text = report.take().unwrap_or_else(|| "The wait ended with its turn.".into());
+                Fact::response(&open.call, Output::ok(text))
+            }
+            _ => open.refusal(STOPPED_BEFORE_START),
+        };
+        let settled: Vec<_> = idle.map(settle).collect();
+        settled.into_iter().chain(report.map(Fact::notice)).chain([end]).collect()
     }
 }
 

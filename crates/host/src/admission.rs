@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rutter_core::{Grant, Input, InputId, Message, Mode, Prompt, Refusal, Seq, Session, SessionId};
-use rutter_protocol::{Caller, CancelTurn, Code, Configure, Delivery, ResumeTurn, RpcError, StartTurn, Submit, Submitted, new_input_id};
+use rutter_protocol::{
+    Caller, CancelTurn, Code, Configure, Delivery, ResumeTurn, RpcError, StartTurn, Submit, Submitted,
+};
 use rutter_runtime::Journal;
 
 use crate::driver::Restart;
@@ -65,6 +67,7 @@ impl Host {
         }
         if let Some((settings, run)) = prepared.filter(|_| !joins) {
             desk.await_old_processes().await?;
+            self.stop_tasks(&desk).await?;
             let started = journal.start(input, message, settings).await.about(id)?;
             self.launch(&mut desk, run, caller).await;
             return Ok((Delivery::Started, started));
@@ -86,7 +89,7 @@ impl Host {
     }
 
     pub(crate) async fn cancel(
-        &self,
+        self: &Arc<Self>,
         CancelTurn { session: id, id: input, seen }: CancelTurn,
     ) -> Result<(), RpcError> {
         let slot = self.slot(&id);
@@ -95,18 +98,16 @@ impl Host {
         if turn.zip(seen).is_some_and(|(started, seen)| started > seen) {
             return Err(Refusal::NotRunning).about(&id);
         }
-        // A run stops its own children. With no run, that is done here.
-    let orphans: Vec<_> = desk.journal.read(|session| session.graph.running().filter(|_| !session.is_running()).filter_map(|task| task.child.clone()).collect());
-    desk.journal.deliver(&input, &Input::Cancel { turn: turn.unwrap_or(0) }).await.about(&id)?;
+        if !desk.journal.read(|session| session.inputs.contains_key(&input)) {
+            Box::pin(self.stop_tasks(&desk)).await?;
+        }
+        desk.journal.deliver(&input, &Input::Cancel { turn: turn.unwrap_or(0) }).await.about(&id)?;
         // A repeated cancel may find a later turn running, which is none of its business.
         let spared =
             desk.journal.read(|session| session.turn.as_ref().is_some_and(|turn| !turn.cancel_requested));
         let run_over = desk.run_over.clone();
         drop(desk);
-        for session in orphans {
-        Box::pin(self.cancel(CancelTurn { session, id: new_input_id(), seen: None })).await.ok();
-    }
-    if !spared {
+        if !spared {
             run_over.cancelled().await;
             if turn.is_some() {
                 slot.stop_jobs_unless_kept().await;
@@ -119,7 +120,13 @@ impl Host {
         self: &Arc<Self>,
         Configure { session, id, options }: Configure,
     ) -> Result<(), RpcError> {
-        self.tell(&session, &id, Input::Configure { mode: options.mode, model: options.model, graph: options.graph }, None).await?;
+        self.tell(
+            &session,
+            &id,
+            Input::Configure { mode: options.mode, model: options.model, graph: options.graph },
+            None,
+        )
+        .await?;
         // Kept jobs must not go on writing in a mode that says nothing can.
         if options.mode == Some(Mode::ReadOnly) {
             let slot = self.slot(&session);

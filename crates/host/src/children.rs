@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rutter_core::{
-    Assignment, Digest, GraphUse, Item, Limits, Message, Mode, Outcome, Prompt, Session, SessionId, Settings,
-    Status, TaskChange, TaskState, TurnOptions, spoken, text,
+    Assignment, Digest, GraphUse, Input, Item, Limits, Message, Mode, Outcome, Prompt, Session, SessionId,
+    Settings, Status, TaskChange, TaskState, TurnOptions, spoken, text,
 };
 use rutter_protocol::{Caller, CancelTurn, Code, RpcError, new_input_id};
 use rutter_runtime::{Budget, Children, Journal, Known, Signals};
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::driver::Restart;
 use crate::errors::About;
 use crate::host::Host;
-use crate::slot::Slot;
+use crate::slot::{Desk, Slot};
 
 const MAX_RESULT_BYTES: usize = 40_000;
 /// How often a child's tokens are noted in its supervisor's log.
@@ -32,6 +32,26 @@ pub(crate) struct Family {
     pub(crate) budget: Arc<Budget>,
     /// What each child was last known to ask. Another question is news too, with no pause between them.
     pub(crate) asked: Mutex<BTreeMap<SessionId, Vec<Prompt>>>,
+}
+
+impl Host {
+    /// Call it before an interrupted turn is ended: a run stops its own tasks, but this turn has none.
+    pub(crate) async fn stop_tasks(self: &Arc<Self>, desk: &Desk<'_>) -> Result<(), RpcError> {
+        let orphaned = |session: &Session| session.check_free().is_ok() && session.graph.is_active();
+        let settings = desk.journal.read(|session| session.settings.clone().filter(|_| orphaned(session)));
+        let Some(settings) = settings else { return Ok(()) };
+        desk.run_over.cancelled().await;
+        let place = &desk.slot.place;
+        let family = Family {
+            host: self.clone(),
+            parent: place.id.clone(),
+            settings,
+            caller: Caller::default(),
+            budget: Arc::new(Budget::new(u64::MAX, place.feed.clone())),
+            asked: Mutex::default(),
+        };
+        desk.journal.stop_tasks(Arc::new(family)).await.about(&place.id)
+    }
 }
 
 #[async_trait]
@@ -81,7 +101,7 @@ impl Family {
         *slot.family_budget.lock() = Some(self.budget.clone());
         let stopped =
             |usage| TaskChange::Ended { state: TaskState::Stopped, result: String::new(), tree: None, usage };
-        if signals.stop.is_cancelled() && self.host.store.head(id).await.is_err() {
+        if signals.stop.is_cancelled() && !self.has_begun(slot, task).await {
             return Ok(Some(stopped(known.usage)));
         }
         self.hand_over(slot, task).await?;
@@ -93,10 +113,15 @@ impl Family {
             let goes_on = !(signals.stop.is_cancelled()
                 || signals.leave.is_cancelled()
                 || self.budget.spent.is_cancelled());
+            // It has no more rights than its supervisor has now.
+            let own_mode = journal.read(|it| it.chosen.mode.or(it.settings.as_ref().map(|it| it.mode)));
+            let mode = Some(self.settings.mode).filter(|ceiling| own_mode > Some(*ceiling));
+            if mode.is_some() && journal.read(|session| session.turn.is_some()) {
+                let lower = Input::Configure { mode, model: None, graph: None };
+                journal.deliver(&new_input_id(), &lower).await.about(id)?;
+            }
             if goes_on && journal.read(Session::can_go_on) && !self.host.stopping.is_cancelled() {
-                // It has no more rights than its supervisor has now.
-                let mode = (self.settings.mode == Mode::ReadOnly).then_some(Mode::ReadOnly);
-                let options = TurnOptions { mode, ask: Some(self.settings.ask), ..TurnOptions::default() };
+                let options = TurnOptions { ask: Some(self.settings.ask), ..TurnOptions::default() };
                 self.host.start_next_run(&mut desk, options, self.caller.clone()).await?;
             } else if goes_on {
                 self.host.proceed(&mut desk, Restart::For(self.caller.clone())).await;
@@ -141,6 +166,10 @@ impl Family {
                 _ = changes.changed() => {}
             }
         }
+    }
+
+    async fn has_begun(&self, slot: &Arc<Slot>, task: &Assignment) -> bool {
+        slot.open().await.is_ok_and(|desk| desk.journal.read(|it| it.inputs.contains_key(&task.input)))
     }
 
     /// Starts the child on its message, unless it has had that.

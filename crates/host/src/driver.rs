@@ -78,14 +78,16 @@ impl Host {
                 )));
             }
             if !settings.ask {
-        for child in journal.read(|session| session.graph.running().filter_map(|task| task.child.clone()).collect::<Vec<_>>()) {
-            let calls = self.state(&child).await.map(|state| state.parked).unwrap_or_default();
-            if !calls.is_empty() {
-                return Err(Code::PARKED.because(view::parked_calls(&child, &calls)));
+                for child in journal.read(|session| {
+                    session.graph.running().filter_map(|task| task.child.clone()).collect::<Vec<_>>()
+                }) {
+                    let calls = self.state(&child).await.map(|state| state.parked).unwrap_or_default();
+                    if !calls.is_empty() {
+                        return Err(Code::PARKED.because(view::parked_calls(&child, &calls)));
+                    }
+                }
             }
-        }
-    }
-    desk.await_old_processes().await?;
+            desk.await_old_processes().await?;
             Ok((settings, run))
         };
         let (settings, run) = match checked.await {

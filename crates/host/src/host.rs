@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rutter_snapshot::{Snapshots};
 use parking_lot::Mutex;
 use rutter_core::{Millis, SessionId};
 use rutter_models::Http;
 use rutter_protocol::{HostStatus, StateRoot};
 use rutter_sandbox::Launcher;
+use rutter_snapshot::Snapshots;
 use rutter_store::{SqliteStore, Store};
 use rutter_tools::Authorities;
 use tokio::sync::watch;
@@ -28,7 +28,7 @@ pub(crate) struct Host {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) collector: Collector,
     pub(crate) http: Http,
-pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) mcp: Mcp,
     pub(crate) launcher: Launcher,
     pub(crate) authorities: Arc<Authorities>,
@@ -62,7 +62,7 @@ impl Host {
             identity: HostStatus::of_this_binary(&root),
             real_root: root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned()),
             snapshots: Arc::new(Snapshots::new(store.clone(), root.path().to_owned())),
-root,
+            root,
             store,
             launcher,
             http: Http::default(),

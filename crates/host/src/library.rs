@@ -15,13 +15,14 @@ const INDEX_FILE: &str = "search.db";
 
 impl Host {
     pub(crate) async fn list(&self, request: ListSessions) -> Result<Vec<Listed>, RpcError> {
-        let ListSessions { workspace, limit, search, archived } = request;
+        let ListSessions { workspace, limit, search, archived, hide_tasks } = request;
         let search = search.filter(|words| !words.trim().is_empty());
         let workspace = workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
         let filter = Filter {
             workspace,
             status: None,
             hide_archived: !archived,
+            hide_tasks,
             limit: limit.filter(|_| search.is_none()),
         };
         let stored = self.store.list(filter).await.map_err(storage)?;
@@ -101,6 +102,7 @@ impl Host {
             desk.journal.halt(rutter_tools::Halted(StoreError::NoSession(id.clone()).to_string()));
         }
         block_in_place(|| std::fs::remove_dir_all(&slot.folder).ok());
+        self.remove_copies_of(id).await?;
         let (_only, mut index) = self.open_index().await?;
         block_in_place(|| index.forget(id)).map_err(storage)
     }

@@ -57,6 +57,11 @@ impl Host {
             let folder =
                 options.workspace.map_or(caller.directory.clone(), |path| caller.directory.join(path));
             let (workspace, workspace_id) = identify(&folder).map_err(|why| {
+                if host.copy_of(&id).parent().is_some_and(|holder| folder.starts_with(holder)) {
+                    return Code::INVALID_PARAMS.because(format!(
+                        "session {id} is a task whose private copy is gone; ask its supervisor to follow it up"
+                    ));
+                }
                 Code::PARKED.because(format!(
                     "the workspace {} cannot be used: {why}. Put it back, or name another with -C DIR",
                     folder.display()

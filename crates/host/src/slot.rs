@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rutter_snapshot::{Snapshots};
 use rutter_core::{Interruption, Seq, SessionId};
 use rutter_protocol::{Caller, Code, RpcError};
 use rutter_runtime::{Budget, Feed, Journal, Place};
 use rutter_sandbox::Sandbox;
+use rutter_snapshot::Snapshots;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -28,9 +28,9 @@ pub(crate) struct Slot {
     pub(crate) folder: PathBuf,
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) drivers: TaskTracker,
-/// Set by its supervisor's run, if it is a task.
-pub(crate) family_budget: parking_lot::Mutex<Option<Arc<Budget>>>,
-pub(crate) snapshots: Arc<Snapshots>,
+    /// Set by its supervisor's run, if it is a task.
+    pub(crate) family_budget: parking_lot::Mutex<Option<Arc<Budget>>>,
+    pub(crate) snapshots: Arc<Snapshots>,
     kept: Mutex<Kept>,
 }
 
@@ -63,8 +63,8 @@ impl Slot {
             sandbox: Arc::new(Sandbox::new(host.launcher.clone(), folder.clone())),
             folder,
             drivers: TaskTracker::new(),
-family_budget: Default::default(),
-snapshots: host.snapshots.clone(),
+            family_budget: Default::default(),
+            snapshots: host.snapshots.clone(),
             kept: Mutex::default(),
         }
     }

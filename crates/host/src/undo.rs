@@ -66,7 +66,7 @@ impl Host {
         Ok((Plan { workspace, steps: made.differences(direction) }, made))
     }
 
-    pub(crate) async fn restore(&self, request: RestoreTurn) -> Result<Changes, RpcError> {
+    pub(crate) async fn restore(self: &std::sync::Arc<Self>, request: RestoreTurn) -> Result<Changes, RpcError> {
         let RestoreTurn { session: id, direction } = request;
         let slot = self.slot(&id);
         let mut desk = slot.open().await?;

@@ -122,6 +122,9 @@ methods! {
         /// Archived sessions too.
         #[serde(default)]
         pub archived: bool,
+        /// Not the tasks of a graph.
+        #[serde(default)]
+        pub hide_tasks: bool,
     } -> Vec<Listed>;
 
     "session/rename": Rename { pub session: SessionId, pub id: InputId, pub title: String } -> ();

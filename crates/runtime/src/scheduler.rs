@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rutter_core::{Assignment, Digest, Fact, Seq, TaskChange, TaskState, Usage};
+use rutter_core::{Assignment, Digest, Fact, Seq, Session, SessionId, Task, TaskChange, TaskState, Usage};
 use rutter_tools::Halted;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -58,16 +58,14 @@ pub(crate) async fn schedule(
                 let session = &draft.session;
                 let news =
                     session.graph.running().filter(|task| task.stopping || !stops.contains_key(&task.claim));
-                let known =
-                    |task: &rutter_core::Task| Known { needs_person: task.needs_person, usage: task.usage };
                 let news = news.filter_map(|task| {
-                    Some((task.claim, task.stopping, known(task), session.assignment(&journal.id, task)?))
+                    Some((task.claim, task.stopping, attempt_of(session, &journal.id, task)?))
                 });
                 (!session.graph.tasks.is_empty()).then(|| news.collect::<Vec<_>>())
             })?;
             let Some(running) = running else { continue };
             journal.commit().await?;
-            for (claim, stopping, known, task) in running {
+            for (claim, stopping, (task, known)) in running {
                 let stop = stops.entry(claim).or_insert_with(|| {
                     let signals = Signals { stop: CancellationToken::new(), leave: leave.clone() };
                     let stop = signals.stop.clone();
@@ -86,6 +84,26 @@ pub(crate) async fn schedule(
     attempts.join_all().await.into_iter().fold(claimed, Result::and)
 }
 
+impl Journal {
+    /// Stops the tasks of an interrupted turn and saves their work, so that the turn can end with no run.
+    pub async fn stop_tasks(self: &Arc<Self>, children: Arc<dyn Children>) -> Result<(), Halted> {
+        let left = self.read(|session| {
+            let running = session.graph.running().filter(|_| session.check_free().is_ok());
+            running.filter_map(|task| attempt_of(session, &self.id, task)).collect::<Vec<_>>()
+        });
+        for (task, known) in left {
+            let signals = Signals { stop: CancellationToken::new(), leave: CancellationToken::new() };
+            signals.stop.cancel();
+            attempt(self.clone(), children.clone(), task, known, signals).await?;
+        }
+        Ok(())
+    }
+}
+
+fn attempt_of(session: &Session, id: &SessionId, task: &Task) -> Option<(Assignment, Known)> {
+    Some((session.assignment(id, task)?, Known { needs_person: task.needs_person, usage: task.usage }))
+}
+
 async fn attempt(
     journal: Arc<Journal>,
     children: Arc<dyn Children>,
@@ -94,34 +112,25 @@ async fn attempt(
     signals: Signals,
 ) -> Result<(), Halted> {
     loop {
-        let change = if task.needs_copy() && task.base.is_none() {
-            let failed = |result| TaskChange::Ended {
-                state: TaskState::Failed,
-                result,
-                tree: None,
-                usage: known.usage,
-            };
-            children.prepare(&task).await.map_or_else(failed, |base| TaskChange::Prepared { base })
+        let ended = |state, result| TaskChange::Ended { state, result, tree: None, usage: known.usage };
+        let is_unprepared = task.needs_copy() && task.base.is_none();
+        let change = if is_unprepared && signals.stop.is_cancelled() {
+            ended(TaskState::Stopped, String::new())
+        } else if is_unprepared {
+            let prepared = children.prepare(&task).await;
+            prepared.map_or_else(|why| ended(TaskState::Failed, why), |base| TaskChange::Prepared { base })
         } else {
             let Some(change) = children.attend(&task, known, &signals).await else { return Ok(()) };
             change
         };
-        // A turn that is cancelled between runs stops its tasks by itself.
-        let is_wanted = journal.decide(|draft| {
-            let is_wanted = draft.session.graph.running().any(|it| it.spec.id == task.spec.id);
-            draft.stage(
-                is_wanted.then(|| Fact::TaskChanged { task: task.spec.id.clone(), change: change.clone() }),
-            );
-            is_wanted
-        })?;
+        journal.stage([Fact::TaskChanged { task: task.spec.id.clone(), change: change.clone() }])?;
         journal.commit().await?;
         match change {
-            _ if !is_wanted => return Ok(()),
             TaskChange::Prepared { base } => task.base = Some(base),
             TaskChange::NeedsPerson { waiting } => known.needs_person = waiting,
             TaskChange::Progressed { usage } => known.usage = usage,
             // A copy whose work could not be saved stays.
-            TaskChange::Ended { tree: None, .. } if task.spec.writes && task.base.is_some() => return Ok(()),
+            TaskChange::Ended { tree: None, .. } if task.spec.writes => return Ok(()),
             _ => {
                 children.clean_up(&task).await;
                 return Ok(());

@@ -33,7 +33,13 @@ pub async fn list(
     let sessions = here
         .connect()
         .await?
-        .call(&ListSessions { workspace: None, limit, archived: all || search.is_some(), search })
+        .call(&ListSessions {
+            workspace: None,
+            limit,
+            archived: all || search.is_some(),
+            hide_tasks: false,
+            search,
+        })
         .await?;
     if json {
         return output::json(&sessions);

@@ -100,6 +100,7 @@ pub async fn latest(client: &mut Client, caller: &Caller) -> Result<SessionId, F
         .call(&ListSessions {
             workspace: Some(caller.directory.clone()),
             limit: Some(1),
+            hide_tasks: true,
             ..ListSessions::default()
         })
         .await?;

@@ -175,6 +175,7 @@ async fn the_list_is_newest_first(store: &dyn Store) {
             status,
             updated_at,
             archived: id == "c",
+            parent: (id == "b").then(|| "a".parse().unwrap()),
             ..Summary::default()
         };
         let writer = Writer::new(store, id, None).await;
@@ -186,6 +187,7 @@ async fn the_list_is_newest_first(store: &dyn Store) {
     };
     assert_eq!(ids(Filter::default()).await, "bac");
     assert_eq!(ids(Filter { hide_archived: true, ..Filter::default() }).await, "ba");
+    assert_eq!(ids(Filter { hide_tasks: true, ..Filter::default() }).await, "ac");
     assert_eq!(ids(Filter { status: Some(Status::Running), ..Filter::default() }).await, "bc");
     assert_eq!(ids(Filter { workspace: Some("/x".into()), limit: Some(1), ..Filter::default() }).await, "a");
 }

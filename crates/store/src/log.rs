@@ -57,6 +57,7 @@ pub struct Filter {
     pub workspace: Option<PathBuf>,
     pub status: Option<Status>,
     pub hide_archived: bool,
+    pub hide_tasks: bool,
     pub limit: Option<u32>,
 }
 

@@ -264,14 +264,17 @@ impl Log for SqliteStore {
                     .execute(params![last.seq, last.digest.0, row.key])?;
             }
             if let Some(summary) = &commit.summary {
-                db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
-                    row.key,
-                    summary.status.as_str(),
-                    summary.workspace.to_string_lossy(),
-                    summary.updated_at,
-                    summary.archived,
-                    serde_json::to_string(summary)?,
-                ])?;
+                db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(
+                    params![
+                        row.key,
+                        summary.status.as_str(),
+                        summary.workspace.to_string_lossy(),
+                        summary.updated_at,
+                        summary.archived,
+                        summary.parent.is_some(),
+                        serde_json::to_string(summary)?,
+                    ],
+                )?;
             }
             for input in &commit.taken {
                 db.prepare_cached("DELETE FROM inbox WHERE session = ? AND id = ?")?
@@ -356,11 +359,12 @@ impl Log for SqliteStore {
         self.query(move |db| {
             // Spelled out for each case, so that SQLite picks the index.
             let sql = format!(
-                "SELECT id, summary FROM summaries JOIN sessions ON key = session WHERE {} AND {} AND {}
+                "SELECT id, summary FROM summaries JOIN sessions ON key = session WHERE {} AND {} AND {} AND {}
                  ORDER BY updated_at DESC, session DESC LIMIT ?3",
                 if filter.workspace.is_some() { "workspace = ?1" } else { "TRUE" },
                 if filter.status.is_some() { "status = ?2" } else { "TRUE" },
                 if filter.hide_archived { "NOT archived" } else { "TRUE" },
+                if filter.hide_tasks { "NOT is_task" } else { "TRUE" },
             );
             let workspace = filter.workspace.as_deref().map(Path::to_string_lossy);
             let values =

@@ -14,7 +14,7 @@ pub fn graph_tools() -> Vec<Arc<dyn Tool>> {
     let submit = "Delegate to subagents: add tasks that run in parallel, each once those in `after` have completed. A task \
         sees only its prompt and their answers. A write task edits a private copy of the workspace that has their changes.";
     let wait = "Wait, at no cost, until the tasks (default: all) have settled or one has failed. Gives each state and answer.";
-    let direct = "Retry a task afresh, stop it, or send a follow-up message to its finished subagent.";
+    let direct = "Retry a task afresh (with those after it), stop it, or send a follow-up message to its finished subagent.";
     let tool = |spec, bind| Arc::new(GraphTool { spec, bind }) as Arc<dyn Tool>;
     vec![
         tool(spec_of::<Plan>("graph_submit", submit), bind_submit as Bind),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rutter_core::{
-    Approval, CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, SessionId, TaskChange, TaskState,
+    Approval, CallId, CallStatus, Event, Fact, Grant, Interruption, Outcome, Recovery, SessionId, TaskChange,
+    TaskState,
 };
 use rutter_store::{Blobs, Filter, Log};
 use serde_json::Value;
@@ -21,6 +22,8 @@ pub const CASES: &[&str] = &[
     "waited",
     "child picked up",
     "undo picked up",
+    "apply picked up",
+    "its tasks with it",
     "compacted",
     "useless summary",
     "nested call parked",
@@ -118,6 +121,7 @@ fn job_of(arguments: &str) -> Option<Job> {
 
 fn tasks_and_restores_keep_their_order(world: &World, events: &[Event]) {
     let (mut after, mut completed, mut plan) = (BTreeMap::new(), BTreeSet::new(), None);
+    let mut applies = BTreeMap::new();
     for event in events {
         match &event.fact {
             Fact::TaskChanged { task, change } => match change {
@@ -127,6 +131,16 @@ fn tasks_and_restores_keep_their_order(world: &World, events: &[Event]) {
                 TaskChange::Ended { state: TaskState::Completed, .. } => completed.extend([task]),
                 _ => {}
             },
+            Fact::ToolDispatch { call, recovery: Recovery::Plan { plan, .. }, .. } => {
+                applies.extend([(call, plan)])
+            }
+            // After a park, the word is a person's.
+            Fact::CallParked { call, .. } => drop(applies.remove(call)),
+            Fact::FunctionResponse { call, output, .. } if output.status == CallStatus::Ok => {
+                let whole =
+                    applies.get(call).is_none_or(|plan| world.state().restores.get(*plan) == Some(&2));
+                world.require(whole, "an apply is said to be done with files unwritten");
+            }
             Fact::RestoreStarted(restore) => plan = Some(restore.plan),
             Fact::RestoreFinished => {
                 let written = world.state().restores.get(&plan.take().unwrap()).copied();
@@ -141,7 +155,7 @@ fn tasks_and_restores_keep_their_order(world: &World, events: &[Event]) {
 fn calls_keep_their_order(world: &World, events: &[Event]) {
     let waits_for = |later: Job, earlier: Job| match (world.jobs[later], world.jobs[earlier]) {
         ("Look" | "Change", "Change") | ("Change", "Look") => file_of(later) == file_of(earlier),
-        ("Search" | "Command" | "Guarded", "Change") | ("Change", "Search") => true,
+        ("Search" | "Command" | "Guarded" | "Apply", "Change") | ("Change", "Search") => true,
         _ => false,
     };
     let (mut open, mut granted) = (Vec::<(&CallId, Job)>::new(), BTreeSet::new());

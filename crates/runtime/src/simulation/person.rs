@@ -80,9 +80,7 @@ impl Person {
                 (session.status(), session.is_running(), session.parked(), session.prompts())
             });
             if self.journal.is_halted() || !running {
-                while let Some(ended) = self.runs.join_next().await {
-                    world.require(ended.is_ok(), "a run panicked");
-                }
+                self.await_runs().await;
             }
             if self.journal.is_halted() {
                 let Some(journal) = open(&self.life, &id).await else { return };
@@ -124,7 +122,13 @@ impl Person {
         });
         let input = match act {
             Act::UndoAndRedo => return self.undo_and_redo(id, status).await,
-            Act::Cancel => Input::Cancel { turn },
+            Act::Cancel => {
+                // Left out, it stands for a cancel that a crash left in the inbox.
+                if !known && self.life.world.roll(2) == 0 {
+                    self.stop_tasks().await?;
+                }
+                Input::Cancel { turn }
+            }
             Act::Compact => {
                 Input::Message(Message { text: "/compact".into(), compact: true, ..Message::default() })
             }
@@ -139,6 +143,7 @@ impl Person {
             Input::Message(message)
                 if !known && (status == Status::Idle || takes_over && !message.compact) =>
             {
+                self.stop_tasks().await?;
                 self.journal.start(id.clone(), message, settings()).await?;
                 self.launch();
             }
@@ -219,6 +224,24 @@ impl Person {
         Ok(())
     }
 
+    fn workers(&self) -> Arc<Workers> {
+        Arc::new(Workers { life: self.life.clone(), parent: self.journal.id.clone() })
+    }
+
+    async fn stop_tasks(&mut self) -> Result<(), Error> {
+        if !self.journal.read(|session| session.is_running()) {
+            self.await_runs().await;
+            self.journal.stop_tasks(self.workers()).await?;
+        }
+        Ok(())
+    }
+
+    async fn await_runs(&mut self) {
+        while let Some(ended) = self.runs.join_next().await {
+            self.life.world.require(ended.is_ok(), "a run panicked");
+        }
+    }
+
     fn launch(&mut self) {
         let (life, session) = (self.life.clone(), self.journal.id.clone());
         let tools = tools::all(&life, &session);
@@ -248,7 +271,7 @@ impl Person {
             max_requests: 1,
             budget: Arc::new(Budget::new(u64::MAX, Default::default())),
             recorder: self.life.clone(),
-            children: Arc::new(Workers { life: self.life.clone(), parent: self.journal.id.clone() }),
+            children: self.workers(),
             graph_budget: u64::MAX,
             shutdown: Default::default(),
         };

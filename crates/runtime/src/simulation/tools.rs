@@ -20,7 +20,7 @@ pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
             ToolSpec { name: name.into(), description: String::new(), parameters: json!({"type": "object"}) };
         Arc::new(Simulated { spec, life: life.clone(), session: session.clone() }) as Arc<dyn Tool>
     };
-    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count", "Cell"]
+    ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count", "Cell", "Apply"]
         .map(tool)
         .into_iter()
         .chain(rutter_tools::graph_tools())
@@ -112,6 +112,10 @@ impl Work {
         self.life.world.jobs[self.job]
     }
 
+    fn plan(&self, context: &Context) -> Digest {
+        Digest::of(format!("{} {} {}", self.session, context.call, self.job).as_bytes())
+    }
+
     async fn act(&self, context: &Context) {
         let world = &self.life.world;
         let t1 = format!(r#""type":"tool_dispatch","call":"{}""#, context.call);
@@ -152,7 +156,7 @@ impl Call for Work {
             "Look" => Reach::ReadsFile(file),
             "Change" if self.life.world.flaw != Some(Flaw::TakesNoLease) => Reach::WritesFile(file),
             "Search" => Reach::ReadsTree,
-            "Command" | "Guarded" => Reach::Unknown,
+            "Command" | "Guarded" | "Apply" => Reach::Unknown,
             _ => Reach::Nothing,
         }
     }
@@ -181,6 +185,11 @@ impl Call for Work {
                     known: false,
                 }))
             }
+            "Apply" => {
+                let effect = (self.session.clone(), context.call.clone(), self.job);
+                self.life.world.state().applies.insert(self.plan(context), effect);
+                Ok(Recovery::Plan { plan: self.plan(context), claims: Vec::new() })
+            }
             "Ask" => Ok(Recovery::Question(Question { question: "?".into(), choices: Vec::new() })),
             "Command" | "Guarded" if flaw != Some(Flaw::CommandsClaimToBeRepeatable) => {
                 if flaw == Some(Flaw::ActsBeforeT1) {
@@ -203,6 +212,7 @@ impl Call for Work {
         match self.tool() {
             "Command" => context.cancel.run_until_cancelled(world.dawdle(12)).await.ok_or(Failed)?,
             "Count" => self.count(context).await?,
+            "Apply" => self.life.carry_out(self.plan(context)).await.map_err(|_| Failed)?,
             _ => {}
         }
         Ok(Output::ok("finished").into())
@@ -219,9 +229,14 @@ impl Aftermath for Life {
         for file in 1..=2 {
             let write = async {
                 let mut state = self.world.state();
+                let effect = state.applies.get(&plan).cloned();
                 if state.restores.get(&plan) == Some(&1) && file == 1 {
-                    state.met.insert("undo picked up".into());
+                    state
+                        .met
+                        .insert(if effect.is_some() { "apply picked up" } else { "undo picked up" }.into());
                 }
+                let new = effect.filter(|effect| self.ending().is_none() && !state.ledger.contains(effect));
+                state.ledger.extend(new);
                 state
                     .restores
                     .entry(plan)
@@ -234,6 +249,9 @@ impl Aftermath for Life {
     }
 
     async fn evidence(&self, call: &OpenCall, _: &Settings) -> Evidence {
+        if let Progress::Dispatched(Recovery::Plan { plan, .. }) = &call.progress {
+            return self.carry_out(*plan).await.map_or_else(Evidence::Unreadable, |()| Evidence::CarriedOut);
+        }
         let Progress::Dispatched(Recovery::Probe(probe)) = &call.progress else { return Evidence::None };
         let look = async { self.world.state().files.get(&probe.path).map(|now| Digest::of(now.as_bytes())) };
         self.cross(look).await.map_or(Evidence::Unreadable("the disk failed".into()), Evidence::File)

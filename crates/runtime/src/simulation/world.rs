@@ -74,8 +74,10 @@ pub struct State {
     /// Commands that are running, on whichever Host.
     pub processes: usize,
     pub files: BTreeMap<String, String>,
-    /// How many of its two files each undo or redo has written.
+    /// How many of its two files each undo, redo or apply has written.
     pub restores: BTreeMap<rutter_core::Digest, u8>,
+    /// The effect that each apply's plan is, from its first write on.
+    pub applies: BTreeMap<rutter_core::Digest, (SessionId, CallId, Job)>,
     pub acknowledged: BTreeSet<InputId>,
     pub watchers: BTreeMap<SessionId, Receiver<Update>>,
     /// What the model was sent, by session and number.
@@ -101,7 +103,7 @@ impl World {
                 } else {
                     let tools = [
                         "Look", "Search", "Change", "Change", "Change", "Command", "Guarded", "Ask", "Count",
-                        "Count", "Task", "Task",
+                        "Count", "Task", "Task", "Apply",
                     ];
                     jobs.extend((0..rng.usize(1..4)).map(|_| tools[rng.usize(..tools.len())]));
                     Act::Say { jobs: (first..jobs.len()).collect(), queued: rng.bool() }
@@ -120,6 +122,7 @@ impl World {
             processes: 0,
             files: BTreeMap::new(),
             restores: BTreeMap::new(),
+            applies: BTreeMap::new(),
             acknowledged: BTreeSet::new(),
             watchers: feeds.iter().map(|(id, feed)| (id.clone(), feed.watch().updates)).collect(),
             requests: BTreeMap::new(),

@@ -9,27 +9,27 @@ use rustix::process::{Pid, Signal, kill_process};
 use rutter_testkit::{Call, Failure, Gate, Request, Step, steps};
 use serde_json::{Value, json};
 
-use crate::world::{World, assert_holds, bash, until};
+use crate::world::{World, assert_holds, bash, edit, read, until};
 
-const SUPERVISOR: &str = "supervisor";
+pub const SUPERVISOR: &str = "supervisor";
 
-fn task(id: &str, after: &[&str]) -> Value {
+pub fn task(id: &str, after: &[&str]) -> Value {
     json!({"id": id, "prompt": format!("job:{id}"), "after": after, "access": "write"})
 }
 
-fn submit(tasks: &[Value]) -> Call {
+pub fn submit(tasks: &[Value]) -> Call {
     Call::new("graph_submit", json!({"tasks": tasks}))
 }
 
-fn wait() -> Call {
+pub fn wait() -> Call {
     Call::new("graph_wait", json!({}))
 }
 
-fn apply(tasks: &[&str]) -> Call {
+pub fn apply(tasks: &[&str]) -> Call {
     Call::new("graph_apply", json!({"tasks": tasks}))
 }
 
-fn direct(task: &str, action: &str) -> Call {
+pub fn direct(task: &str, action: &str) -> Call {
     Call::new("graph_task", json!({"task": task, "action": action, "message": "once more"}))
 }
 
@@ -39,7 +39,7 @@ fn agent(request: &Request) -> &str {
 }
 
 /// Gives each agent steps of its own, in the order of its requests.
-fn play<const N: usize>(world: &World, parts: [(&'static str, Vec<Step>); N]) {
+pub fn play<const N: usize>(world: &World, parts: [(&'static str, Vec<Step>); N]) {
     let parts = parts.map(|(name, steps)| (name, std::sync::Mutex::new(steps.into_iter())));
     world.model.otherwise(Step::computed(move |request| {
         let (_, steps) = parts.iter().find(|(name, _)| *name == agent(request)).unwrap();
@@ -47,11 +47,11 @@ fn play<const N: usize>(world: &World, parts: [(&'static str, Vec<Step>); N]) {
     }));
 }
 
-fn requests(world: &World, name: &str) -> Vec<Arc<Request>> {
+pub fn requests(world: &World, name: &str) -> Vec<Arc<Request>> {
     world.model.requests().into_iter().filter(|request| agent(request) == name).collect()
 }
 
-fn results(world: &World, name: &str) -> Vec<String> {
+pub fn results(world: &World, name: &str) -> Vec<String> {
     requests(world, name).pop().unwrap().results().into_iter().map(str::to_owned).collect()
 }
 
@@ -107,7 +107,7 @@ fn a_conflict_refuses_the_apply_until_a_later_task_resolves_it_and_undo_takes_it
         sh(&world, "ls; cat shared picture"),
         "a\nb\npicture\nshared\nboth\n2\n3\n4\n5\n6\nseven\neight\n\0b"
     );
-    assert_eq!(fs::read_dir(world.root.join("copies")).unwrap().count(), 0);
+    assert_eq!(copies(&world), 0);
 
     world.rutter(&["undo", &session]).exits(0);
     assert_eq!(sh(&world, "ls; cat shared picture"), "picture\nshared\none\n2\n3\n4\n5\n6\nseven\n\0old");
@@ -263,4 +263,163 @@ fn after_a_crash_no_work_is_redone_or_lost() {
     world.rutter(&["resume", &session]).exits(0);
     assert_eq!((world.read("f").as_deref(), world.sessions().len()), (Some("a\nb\n"), 3));
     world.rutter(&["verify"]).exits(0);
+}
+
+fn write(path: &str, content: &str) -> Call {
+    Call::new("Write", json!({"path": path, "content": content}))
+}
+
+fn copies(world: &World) -> usize {
+    fs::read_dir(world.root.join("copies")).unwrap().count()
+}
+
+/// Runs one task that makes `calls`, then `meanwhile` in the workspace, and applies the task.
+fn apply_one(world: &World, calls: Vec<Call>, meanwhile: &str) -> String {
+    let supervisor = steps![submit(&[task("a", &[])]), wait(), bash(meanwhile), apply(&["a"]), "ok"];
+    let work = calls.into_iter().map(Step::from).chain(steps!["ok"]);
+    play(world, [(SUPERVISOR, supervisor.into()), ("a", work.collect())]);
+    world.turn(&["--graph"], [])
+}
+
+#[test]
+fn a_conflict_stands_until_a_task_removes_its_markers_or_the_other_version() {
+    for ignored in ["", "*.conflict-*"] {
+        let world = World::new();
+        sh(
+            &world,
+            &format!("echo '{ignored}' > .gitignore; echo old | tee f > text; printf '\\0old' > image"),
+        );
+        let change = |id| format!("printf '\\0{id}' > image; echo {id} > text");
+        let plan = submit(&[task("a", &[]), task("b", &[]), task("j", &["a", "b"])]);
+        let first =
+            steps![plan, wait(), apply(&["j"]), direct("j", "follow_up"), wait(), apply(&["j"]), "ok"];
+        let careless = bash("echo more | tee -a image.conflict-*; sed -i.old '/<<</d' text; rm text.old");
+        let resolve = bash("mv f.conflict-* f; rm image.conflict-*; echo both > text");
+        play(
+            &world,
+            [
+                (SUPERVISOR, first.into()),
+                ("a", steps![bash(&format!("rm f; {}", change("a"))), "ok"].into()),
+                ("b", steps![bash(&format!("echo b > f; {}", change("b"))), "ok"].into()),
+                ("j", steps![careless, "ok", resolve, "ok"].into()),
+            ],
+        );
+        world.turn(&["--graph"], []);
+        assert_holds(&requests(&world, "j")[0].user_texts().concat(), &["delete it once resolved"]);
+        assert_holds(
+            &results(&world, SUPERVISOR)[2],
+            &["nothing was applied", "\nf: ", "\nimage: ", "\ntext: "],
+        );
+        assert_eq!(sh(&world, "ls; cat f image text"), "f\nimage\ntext\nb\n\0aboth\n");
+    }
+}
+
+/// More than a snapshot takes, in sparse files.
+const BLOAT: &str =
+    "echo work > f; mkdir bloat; for n in $(seq 40); do dd if=/dev/null of=bloat/$n bs=1 seek=30000000; done";
+
+#[test]
+fn a_follow_up_goes_on_in_a_copy_that_could_not_be_saved() {
+    let world = World::new();
+    let supervisor =
+        steps![submit(&[task("a", &[])]), wait(), direct("a", "follow_up"), wait(), apply(&["a"]), "ok"];
+    let attempts = steps![bash(BLOAT), "ok", bash("echo bloat > .gitignore"), "ok"];
+    play(&world, [(SUPERVISOR, supervisor.into()), ("a", attempts.into())]);
+    world.turn(&["--graph"], []);
+    assert_holds(&results(&world, SUPERVISOR)[1], &["unsaved"]);
+    assert_eq!((world.read("f").as_deref(), copies(&world)), (Some("work\n"), 0));
+}
+
+#[test]
+fn gc_removes_only_copies_that_nothing_needs_and_a_delete_takes_the_rest() {
+    let world = World::new();
+    let plan = submit(&[task("kept", &[])]);
+    let supervisor =
+        steps![plan, wait(), submit(&[task("redone", &[])]), wait(), direct("redone", "retry"), wait(), "ok"];
+    play(
+        &world,
+        [
+            (SUPERVISOR, supervisor.into()),
+            ("kept", steps![bash(BLOAT), "ok"].into()),
+            ("redone", steps![bash(&format!("{BLOAT}; echo dropped > f")), "ok", "ok"].into()),
+        ],
+    );
+    let session = world.turn(&["--graph"], []);
+    fs::create_dir(world.root.join("copies/0123456789ab")).unwrap();
+    world.rutter(&["gc"]).exits(0);
+    assert_eq!(copies(&world), 1);
+    assert_eq!(sh(&world, &format!("cat {}/copies/*/tree/f", world.root.display())), "work\n");
+    world.rutter(&["delete", &session]).exits(0);
+    assert_eq!(copies(&world), 0);
+}
+
+#[test]
+fn a_file_that_a_task_moves_to_an_ignored_name_is_not_lost() {
+    let world = World::new();
+    sh(
+        &world,
+        "printf '*.lock\\nout\\n' > .gitignore; mkdir src out; for f in a b c d src/e; do echo $f > $f; done",
+    );
+    let files = || sh(&world, "find * -type f | sort");
+    let before = files();
+    let work = "mv a 1.lock; echo more >> 1.lock; cp -p b 2.lock; tar cf c.lock c; rm b c; mv src out/src
+                mv d 3.lock; dd if=/dev/null of=3.lock bs=1 seek=40000000; cp -p .gitignore out/junk";
+    let session = apply_one(&world, vec![bash(work)], "true");
+    let seen = results(&world, SUPERVISOR);
+    assert_holds(&seen[1], &["3.lock (too large)", "out/junk (ignored)"]);
+    assert_holds(&seen[3], &["deleted a", "added 1.lock", "what it became: d\n"]);
+    assert_eq!(files(), "1.lock\n2.lock\nc.lock\nd\nout/src/e\n");
+    assert_eq!(sh(&world, "cat 1.lock 2.lock out/src/e"), "a\nmore\nb\nsrc/e\n");
+    world.rutter(&["undo", &session]).exits(0);
+    assert_eq!(files(), before);
+}
+
+#[test]
+fn a_move_onto_an_ignored_file_is_a_conflict() {
+    let world = World::new();
+    sh(&world, "echo '*.lock' > .gitignore; echo a > a; echo b > b.lock");
+    apply_one(&world, vec![bash("mv a b.lock")], "true");
+    assert_holds(&results(&world, SUPERVISOR)[3], &["nothing was applied", "b.lock"]);
+    assert_eq!(sh(&world, "cat a b.lock"), "a\nb\n");
+}
+
+#[test]
+fn ignored_files_that_file_tools_change_are_merged_and_can_be_undone() {
+    let world = World::new();
+    sh(&world, "printf '*.local\\nout\\n' > .gitignore; mkdir out; seq 7 | tee a.local > out/old");
+    let state = || sh(&world, "grep -r '' * | sort");
+    let before = state();
+    let edits =
+        ["a.local", "out/old"].map(|path| [read(path), edit(path, "1", "one"), edit(path, "2", "two")]);
+    let calls =
+        edits.into_iter().flatten().chain([write("new.local", "new\n"), write("out/deep/new", "new\n")]);
+    let session = apply_one(&world, calls.collect(), "echo 8 >> a.local");
+    assert_eq!(
+        sh(&world, "cat a.local out/old new.local out/deep/new | xargs"),
+        "one two 3 4 5 6 7 8 one two 3 4 5 6 7 new new\n"
+    );
+    world.rutter(&["gc"]).exits(0);
+    world.rutter(&["undo", &session]).exits(0);
+    assert_eq!(state().replace("a.local:8\n", ""), before);
+}
+
+#[test]
+fn absolute_links_lead_into_the_copy_and_come_back_leading_into_the_workspace() {
+    let world = World::new();
+    sh(&world, r#"echo old > real; for link in stays goes; do ln -s "$(pwd -P)/real" $link; done"#);
+    let plan = submit(&[task("a", &[]), task("b", &["a"])]);
+    play(
+        &world,
+        [
+            (SUPERVISOR, steps![plan, wait(), bash("cat real"), apply(&["b"]), "ok"].into()),
+            ("a", steps![bash(r#"echo a >> stays; rm goes; ln -s "$PWD/real" new"#), "ok"].into()),
+            ("b", steps![bash("echo b >> new"), "ok"].into()),
+        ],
+    );
+    world.turn(&["--graph"], []);
+    let seen = results(&world, SUPERVISOR);
+    assert!(!seen[2].contains("old\na"), "{seen:?}");
+    assert_eq!(seen[3], "Applied.\ndeleted goes\nadded new\nchanged real");
+    assert_eq!(sh(&world, "cat new"), "old\na\nb\n");
+    assert_eq!(sh(&world, "readlink new"), sh(&world, "readlink stays"));
 }

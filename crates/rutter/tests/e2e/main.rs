@@ -21,6 +21,7 @@ mod recovery;
 mod run;
 mod sandbox;
 mod sessions;
+mod supervision;
 mod tools;
 mod undo;
 mod world;

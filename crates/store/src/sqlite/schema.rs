@@ -34,6 +34,7 @@ const MIGRATIONS: &[&str] = &["
         workspace TEXT NOT NULL,
         updated_at INTEGER NOT NULL,
         archived INTEGER NOT NULL,
+        is_task INTEGER NOT NULL,
         summary TEXT NOT NULL
     ) STRICT;
     CREATE INDEX by_time ON summaries (updated_at);

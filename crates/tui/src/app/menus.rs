@@ -66,11 +66,16 @@ impl App {
         *searching = true;
         let (link, query) = (self.link.aside(), picker.query().to_owned());
         let search = Some(query.trim().to_owned()).filter(|words| !words.is_empty());
-        let request =
-            ListSessions { workspace: None, limit: Some(MAX_SESSIONS), archived: search.is_some(), search };
+        let request = ListSessions {
+            workspace: None,
+            limit: Some(MAX_SESSIONS),
+            archived: search.is_some(),
+            hide_tasks: search.is_none(),
+            search,
+        };
         self.spawn(async move { link.call(&request).await }, move |app, listed| {
             let mut listed = listed.map_err(|error| app.complain(error)).unwrap_or_default();
-            listed.retain(|session| session.summary.parent.is_none() || !query.trim().is_empty());
+
             let (here, now) = (app.workspace(), crate::turn::now());
             listed.sort_by_key(|session| session.summary.workspace != here);
             let items = listed.iter().map(|session| app.session_item(session, now)).collect();
