@@ -78,10 +78,8 @@ impl Apply {
             }
         }
         let works = context.session.unapplied_work(&self.tasks);
-        let present =
-            self.snapshots.take(&context.workspace, None, &context.cancel).await.map_err(refused)?;
         let combined =
-            self.snapshots.combine(&context.workspace, present.tree, &works).await.map_err(refused)?;
+            self.snapshots.combine(&context.workspace, &works, &context.cancel).await.map_err(refused)?;
         let describe = |Conflict { path, detail, .. }: &Conflict| {
             let is_shown = context.policy.can_read(&combined.plan.full_path(path));
             format!(
@@ -129,8 +127,9 @@ fn report(Combined { plan, skipped, .. }: &Combined) -> String {
         (_, None) => Some(format!("deleted {}", quoted(path))),
         _ => Some(format!("changed {}", quoted(path))),
     };
-    let skipped =
-        skipped.iter().map(|path| format!("left as it is, being ignored or too large: {}", quoted(path)));
+    let skipped = skipped.iter().map(|path| {
+        format!("left as it is, since snapshots do not keep it or what it became: {}", quoted(path))
+    });
     let head = if plan.steps.is_empty() { "Nothing to apply." } else { "Applied." };
     format!("{head}\n{}", listed(skipped.chain(plan.steps.iter().filter_map(line))))
 }

@@ -4,7 +4,12 @@
 
 mod files;
 mod git;
+mod leftovers;
+mod links;
+mod save;
+mod written;
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
@@ -13,10 +18,12 @@ use std::{fs, io};
 use rutter_config::{Config, ConfigError};
 use rutter_core::{Assignment, Digest, Env, Mode, Permission, SessionId};
 use rutter_sandbox::{Places, Policy, Rules, real_path};
-use rutter_snapshot::{Conflict, Entry, Reason, quoted};
+use rutter_snapshot::{Combined, Conflict, quoted};
 use tokio::task::spawn_blocking;
 
 use self::files::Copier;
+use self::links::Links;
+use self::written::Outset;
 use crate::host::Host;
 
 const TREE: &str = "tree";
@@ -64,12 +71,16 @@ impl Host {
     }
 
     /// Makes the copy afresh: the files of `workspace` as they are now, merged with `task.builds_on`.
+    /// If the child's last copy holds work that was never saved, the child goes on in that one.
     pub(crate) async fn make_copy(
         &self,
         workspace: &Path,
         task: &Assignment,
         env: &Env,
     ) -> Result<Digest, String> {
+        if let Some(base) = self.base_of_unsaved_copy(&task.child).await.map_err(|error| error.message)? {
+            return Ok(base);
+        }
         self.remove_copy(&task.child).await;
         let made = self.fill(workspace, task, env).await;
         if made.is_err() {
@@ -82,29 +93,37 @@ impl Host {
         let (holder, env) = (self.holder(&task.child), env.clone());
         let session = self.scratch().join(task.child.as_str());
         let places = Places { workspace: workspace.into(), state_root: self.real_root.clone(), session };
-        let (copy, left_out) = spawn_blocking(move || {
+        let Copied { copy, left_out, mut links } = spawn_blocking(move || {
             let (rules, _) = Config::load(&places.state_root)?.rules(&places.workspace, &env)?;
             Ok::<_, Failure>(copy_files(&Policy::new(Mode::Workspace, places, &env, rules), &holder)?)
         })
         .await??;
 
         let mut notes = section("Left out of your copy of the workspace", left_out);
-        let mut tree = self.snapshots.take(&copy, None, &self.closing).await?.tree;
         if !task.builds_on.is_empty() {
-            let combined = self.snapshots.combine(&copy, tree, &task.builds_on).await?;
-            self.snapshots.carry_out(self.snapshots.keep_plan(&combined.plan).await?).await?;
-            tree = self.snapshots.take(&copy, None, &self.closing).await?.tree;
-            let describe = |Conflict { path, beside, detail }: &Conflict| match beside {
-                Some(other) => format!("{}: {detail}; the other version is {}", quoted(path), quoted(other)),
-                None => format!("{}: it has conflict markers", quoted(path)),
-            };
+            let Combined { plan, conflicts, .. } =
+                self.snapshots.combine(&copy, &task.builds_on, &self.closing).await?;
+            self.snapshots.carry_out(self.snapshots.keep_plan(&plan).await?).await?;
+            links.extend(plan.steps.iter().map(|(path, ..)| plan.full_path(path)));
+            // Its deletion must show, even if its name is ignored.
+            for beside in conflicts.iter().filter_map(|conflict| conflict.beside.as_deref()) {
+                self.snapshots.take(&copy, Some(as_path(beside)), &self.closing).await?;
+            }
             let title =
                 "The changes before yours conflict, and cannot be applied until a task resolves these";
-            notes += &section(title, combined.conflicts.iter().map(describe).collect());
+            notes += &section(title, conflicts.iter().map(describe).collect());
         }
         notes += &format!("\n\nYou work in a private copy of {}. Use relative paths.", workspace.display());
-        let path = self.holder(&task.child).join(NOTES);
-        spawn_blocking(move || fs::write(path, notes)).await??;
+
+        let holder = self.holder(&task.child);
+        let paths = Links::of(&holder)?;
+        spawn_blocking(move || links.iter().try_for_each(|link| paths.lead_into_copy(link))).await??;
+        let tree = self.snapshots.take(&copy, None, &self.closing).await?.tree;
+        let seq = self.store.head(&task.child).await.map_or(0, |head| head.seq);
+        spawn_blocking(move || {
+            Outset::note(&holder, seq).and_then(|()| fs::write(holder.join(NOTES), notes))
+        })
+        .await??;
         Ok(tree)
     }
 
@@ -112,31 +131,6 @@ impl Host {
     pub(crate) async fn notes_on_copy(&self, task: &Assignment) -> String {
         let path = self.holder(&task.child).join(NOTES);
         spawn_blocking(move || fs::read_to_string(path).unwrap_or_default()).await.unwrap_or_default()
-    }
-
-    /// Snapshots the copy. Also gives what must follow the task's result, such as files that were too large.
-    pub(crate) async fn save_copy(&self, task: &Assignment) -> Result<(Digest, String), String> {
-        let place = self.holder(&task.child).join(TREE);
-        self.save(task)
-            .await
-            .map_err(|error| format!("its files stay in {}, unsaved: {error}", place.display()))
-    }
-
-    async fn save(&self, task: &Assignment) -> Result<(Digest, String), Failure> {
-        let holder = self.holder(&task.child);
-        let copy = fs::read_link(holder.join(WORKSPACE))?;
-        let tree = self.snapshots.take(&copy, None, &self.closing).await?.tree;
-        let mut lost = Vec::new();
-        for path in spawn_blocking(move || written_since(&holder.join(NOTES), &copy)).await?? {
-            let why = match self.snapshots.entry(tree, &path).await? {
-                Some(Entry::NotKept(Reason::Ignored)) => "ignored",
-                Some(Entry::NotKept(Reason::TooLarge)) => "too large",
-                Some(Entry::NotKept(Reason::Unreadable)) => "unreadable",
-                _ => continue,
-            };
-            lost.push(format!("{} ({why})", quoted(&path)));
-        }
-        Ok((tree, section("It also wrote these, which were not kept and cannot be applied", lost)))
     }
 
     pub(crate) async fn remove_copy(&self, child: &SessionId) {
@@ -150,8 +144,15 @@ impl Host {
     }
 }
 
-/// Gives the task's workspace, and a line for each path that was left out.
-fn copy_files(policy: &Policy, holder: &Path) -> io::Result<(PathBuf, Vec<String>)> {
+struct Copied {
+    /// The task's workspace.
+    copy: PathBuf,
+    /// A line for each path.
+    left_out: Vec<String>,
+    links: Vec<PathBuf>,
+}
+
+fn copy_files(policy: &Policy, holder: &Path) -> io::Result<Copied> {
     let (original, tree) = (policy.workspace(), holder.join(TREE));
     let top = policy.enclosing().unwrap_or(original);
     let copy: PathBuf = tree.iter().chain(original.iter().skip(top.iter().count())).collect();
@@ -166,19 +167,19 @@ fn copy_files(policy: &Policy, holder: &Path) -> io::Result<(PathBuf, Vec<String
     let line = |(path, why): &(PathBuf, String)| {
         format!("{} ({why})", quoted(path.strip_prefix(original).unwrap_or(path).as_os_str().as_bytes()))
     };
-    Ok((copy, copier.left_out.iter().map(line).collect()))
+    Ok(Copied { copy, left_out: copier.left_out.iter().map(line).collect(), links: copier.links })
 }
 
-/// The paths in `copy` that are newer than `marker`. An ignored folder stands for all that is in it.
-fn written_since(marker: &Path, copy: &Path) -> io::Result<Vec<Vec<u8>>> {
-    let made = marker.metadata()?.modified()?;
-    let is_new = |found: &fs::Metadata| found.is_file() && found.modified().is_ok_and(|time| time >= made);
-    let top = marker.with_file_name(TREE);
-    let files::Sorted { mut kept, mut ignored } = files::sort(&top, |_| true)?;
-    kept.retain(|path| path.symlink_metadata().is_ok_and(|found| is_new(&found)));
-    ignored.retain(|path| !path.ends_with(".git") && files::below(path).any(|(_, found)| is_new(&found)));
-    let inside = ignored.iter().chain(&kept).filter_map(|path| path.strip_prefix(copy).ok());
-    Ok(inside.map(|path| path.as_os_str().as_bytes().to_vec()).collect())
+fn describe(Conflict { path, beside, detail }: &Conflict) -> String {
+    let path = quoted(path);
+    match beside.as_deref().map(quoted) {
+        Some(other) => format!("{path}: {detail}; the other version is {other}: delete it once resolved"),
+        None => format!("{path}: it has conflict markers: remove them all"),
+    }
+}
+
+fn as_path(path: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(path))
 }
 
 fn section(title: &str, lines: Vec<String>) -> String {

@@ -70,6 +70,7 @@ impl Host {
         }
         report.unused_blobs = unused.len();
         if !dry_run {
+            self.remove_orphaned_copies().await?;
             self.snapshots.drop_caches().await;
             if !store.sweep(unused, moment).await.map_err(storage)? {
                 return Err(busy());

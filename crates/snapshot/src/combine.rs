@@ -3,12 +3,16 @@
 //! A task's copy is made in the same way as its work is later applied. So a conflict that the task was handed
 //! arises again before its own change, which then resolves it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rutter_core::{Digest, Seq, Work};
+use tokio_util::sync::CancellationToken;
 
 use crate::plan::{ancestors, is_folder};
+use crate::tree::Root;
 use crate::{Difference, Entry, Error, Merged, Plan, Reason, Snapshots, merge, quoted};
 
 const OPENS: &[u8] = b"<<<<<<< ours";
@@ -18,7 +22,7 @@ pub struct Combined {
     /// It also writes the conflicts, for a task to resolve.
     pub plan: Plan,
     pub conflicts: Vec<Conflict>,
-    /// Changes that cannot be merged, as no snapshot holds what they started from.
+    /// Changes that cannot be merged, as snapshots lack what they started from or led to.
     pub skipped: Vec<Vec<u8>>,
 }
 
@@ -33,7 +37,8 @@ pub struct Conflict {
 struct Combiner<'a> {
     snapshots: &'a Snapshots,
     present: Digest,
-    works: &'a [Work],
+    /// What any of the tasks began with, and deleted.
+    deleted: BTreeSet<Vec<u8>>,
     /// What each path that was looked at holds in the workspace, and what it is to hold.
     paths: BTreeMap<Vec<u8>, (Option<Entry>, Option<Entry>)>,
     /// The files that were given markers, each with the number that it had of its own.
@@ -42,21 +47,43 @@ struct Combiner<'a> {
 }
 
 impl Snapshots {
-    /// `present` is a snapshot of `workspace`. Nothing is written there.
+    /// The result of a task, with changes that replace those which its two snapshots show for the same paths.
+    /// They do not show what an ignored file was, for one. A change to `NotKept` is named, and not made.
+    pub async fn correct(&self, result: Digest, corrections: Vec<Difference>) -> Result<Digest, Error> {
+        self.put(postcard::to_stdvec(&Root { corrections, ..self.object(result).await? })?).await
+    }
+
+    /// Nothing is written in `workspace`. Its snapshots keep the ignored files of `works` from now on, so that
+    /// these can be merged, and undone.
     pub async fn combine(
         &self,
         workspace: &Path,
-        present: Digest,
         works: &[Work],
+        cancel: &CancellationToken,
     ) -> Result<Combined, Error> {
         let plan = Plan { workspace: workspace.into(), steps: Vec::new() };
-        let combined = Combined { plan, conflicts: Vec::new(), skipped: Vec::new() };
-        let (paths, marked) = Default::default();
-        let mut combiner = Combiner { snapshots: self, present, works, paths, marked, combined };
+        let mut combined = Combined { plan, conflicts: Vec::new(), skipped: Vec::new() };
+        let mut changes = Vec::new();
         for work in works {
-            for difference in self.diff(work.base, work.result).await? {
-                combiner.lay(work, difference).await?;
+            let differences = self.diff(work.base, work.result).await?.into_iter();
+            let mut sides: BTreeMap<_, _> = differences.map(|(path, was, is)| (path, (was, is))).collect();
+            for (path, was, is) in self.object::<Root>(work.result).await?.corrections {
+                if is_unknown(&is) {
+                    combined.skipped.push(path.clone());
+                } else {
+                    self.take(workspace, Some(Path::new(OsStr::from_bytes(&path))), cancel).await?;
+                }
+                sides.insert(path, (was, is));
             }
+            changes.extend(sides.into_iter().map(|(path, (was, is))| (work, (path, was, is))));
+        }
+        let present = self.take(workspace, None, cancel).await?.tree;
+        let deletions = changes.iter().filter(|(_, (_, was, is))| was.is_some() && is.is_none());
+        let deleted = deletions.map(|(_, (path, ..))| path.clone()).collect();
+        let (paths, marked) = Default::default();
+        let mut combiner = Combiner { snapshots: self, present, deleted, paths, marked, combined };
+        for (work, difference) in changes {
+            combiner.lay(work, difference).await?;
         }
         combiner.finish().await
     }
@@ -83,7 +110,6 @@ impl Combiner<'_> {
 
     async fn lay(&mut self, work: &Work, (path, was, is): Difference) -> Result<(), Error> {
         let same = |a: &Option<Entry>, b: &Option<Entry>| a == b || (is_folder(a) && is_folder(b));
-        let is_unknown = |entry: &Option<Entry>| matches!(entry, Some(Entry::NotKept(_)));
         if is_unknown(&is) || same(&was, &is) {
             return Ok(());
         }
@@ -121,7 +147,7 @@ impl Combiner<'_> {
             return Ok(None);
         };
         let (old_mode, base) = self.file(was).await?.unwrap_or((our_mode, Vec::new()));
-        let own_markers = hunks(&base).len();
+        let own_markers = markers(&base).min(markers(&ours));
         let bytes = match tokio::task::spawn_blocking(move || merge(&base, &ours, &theirs)).await? {
             Merged::Clean(bytes) => bytes,
             Merged::Conflicted(bytes) => {
@@ -139,7 +165,7 @@ impl Combiner<'_> {
         Ok(Some((*mode, self.snapshots.content(*content).await?)))
     }
 
-    /// Notes a conflict that markers cannot show. A task that began with the other version has settled it.
+    /// Notes a conflict that markers cannot show.
     async fn set_beside(
         &mut self,
         path: Vec<u8>,
@@ -147,11 +173,6 @@ impl Combiner<'_> {
         other: Option<Entry>,
         detail: String,
     ) -> Result<(), Error> {
-        for work in self.works {
-            if !matches!(self.snapshots.entry(work.base, &beside).await?, None | Some(Entry::NotKept(_))) {
-                return Ok(());
-            }
-        }
         let empty = Entry::File { mode: 0o644, content: self.snapshots.put(Vec::new()).await? };
         self.set(&beside, other.or(Some(empty)));
         self.combined.conflicts.push(Conflict { path, beside: Some(beside), detail });
@@ -172,17 +193,35 @@ impl Combiner<'_> {
                 }
             }
         }
+        // Only a task that was handed the other version, and deleted it, has settled such a conflict.
+        for conflict in std::mem::take(&mut self.combined.conflicts) {
+            match conflict.beside.as_ref().filter(|beside| self.deleted.contains(*beside)) {
+                Some(beside) => self.set(beside, None),
+                None => self.combined.conflicts.push(conflict),
+            }
+        }
         for (path, own_markers) in std::mem::take(&mut self.marked) {
             let entry = self.get(&path).await?;
-            let hunks = hunks(&self.file(&entry).await?.unwrap_or_default().1);
-            if hunks.len() > own_markers {
-                self.combined.conflicts.push(Conflict { path, beside: None, detail: hunks.concat() });
+            let text = self.file(&entry).await?.unwrap_or_default().1;
+            if markers(&text) > own_markers {
+                let detail = format!("conflict markers\n{}", hunks(&text).concat());
+                self.combined.conflicts.push(Conflict { path, beside: None, detail });
             }
         }
         let changed = self.paths.into_iter().filter(|(_, (was, is))| was != is);
         self.combined.plan.steps = changed.map(|(path, (was, is))| (path, was, is)).collect();
         Ok(self.combined)
     }
+}
+
+fn is_unknown(entry: &Option<Entry>) -> bool {
+    matches!(entry, Some(Entry::NotKept(_)))
+}
+
+fn markers(text: &[u8]) -> usize {
+    text.split(|byte| *byte == b'\n')
+        .filter(|line| line.starts_with(OPENS) || line.starts_with(CLOSES))
+        .count()
 }
 
 fn beside(path: &[u8], claim: Seq) -> Vec<u8> {

@@ -22,12 +22,15 @@ pub(super) struct Copier<'a> {
     bytes_left: u64,
     shares_blocks: bool,
     pub(super) left_out: Vec<(PathBuf, String)>,
+    /// The symlinks that it made.
+    pub(super) links: Vec<PathBuf>,
 }
 
 impl<'a> Copier<'a> {
     pub(super) fn new(from: &'a Path, to: &'a Path, policy: &'a Policy) -> Self {
         let (names_left, bytes_left) = (MAX_NAMES, MAX_BYTES);
-        Self { policy, from, to, names_left, bytes_left, shares_blocks: false, left_out: Vec::new() }
+        let (left_out, links) = Default::default();
+        Self { policy, from, to, names_left, bytes_left, shares_blocks: false, left_out, links }
     }
 
     /// What is not ignored must fit. An ignored folder comes whole or not at all: half of one would mislead a build.
@@ -37,7 +40,7 @@ impl<'a> Copier<'a> {
         let (from, to) = (self.from, self.to);
         let twin = |path: &Path| to.join(path.strip_prefix(from).unwrap_or(Path::new("")));
         for path in &kept {
-            self.entry(path, &twin(path), false)?;
+            self.entry(path, &twin(path))?;
         }
         let (repositories, ignored): (Vec<_>, Vec<_>) =
             ignored.into_iter().partition(|it| it.ends_with(".git"));
@@ -69,7 +72,7 @@ impl<'a> Copier<'a> {
         while let Some((from, to)) = unseen.pop() {
             if from.ends_with(".git") {
                 super::git::borrow(self, &from, &to)?;
-            } else if self.entry(&from, &to, true)? {
+            } else if self.entry(&from, &to)? {
                 unseen.extend(entries(&from).map(|entry| (entry.path(), to.join(entry.file_name()))));
             }
         }
@@ -77,8 +80,7 @@ impl<'a> Copier<'a> {
     }
 
     /// Says whether it made a folder. What has gone meanwhile is skipped, as are sockets, pipes and devices.
-    /// If it `redirects`, an absolute link into the original leads into the copy.
-    fn entry(&mut self, from: &Path, to: &Path, redirects: bool) -> io::Result<bool> {
+    fn entry(&mut self, from: &Path, to: &Path) -> io::Result<bool> {
         self.names_left = self.names_left.checked_sub(1).ok_or_else(too_large)?;
         let copied = from.symlink_metadata().and_then(|found| {
             if !self.policy.can_read(from) {
@@ -86,9 +88,8 @@ impl<'a> Copier<'a> {
             } else if found.is_dir() {
                 return fs::read_dir(from).and_then(|_| fs::create_dir_all(to)).map(|()| true);
             } else if found.is_symlink() {
-                let target = fs::read_link(from)?;
-                let inside = target.strip_prefix(self.from).ok().filter(|_| redirects);
-                symlink(inside.map_or(target.clone(), |rest| self.to.join(rest)), to)?;
+                symlink(fs::read_link(from)?, to)?;
+                self.links.push(to.into());
             } else if found.is_file() {
                 // A running command may have put a symlink in the path since it was judged.
                 self.file(open_real(from, OFlags::RDONLY)?, to)?;
@@ -168,7 +169,7 @@ pub(super) fn sort(
     Ok(Sorted { kept, ignored })
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+pub(super) fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten()
 }
 

@@ -1,0 +1,179 @@
+//! Turns a copy into a task's result: its snapshot, corrected where two snapshots tell less than what happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rutter_core::{Assignment, Digest, Seq, SessionId, Span};
+use rutter_snapshot::{Entry, Reason, Snapshots, quoted};
+use tokio::task::spawn_blocking;
+
+use super::links::Links;
+use super::written::{Deleted, Outset, Written};
+use super::{Failure, ORIGINAL, TREE, WORKSPACE, as_path, section};
+use crate::host::Host;
+
+/// What each path held, and holds.
+type Corrections = BTreeMap<Vec<u8>, (Option<Entry>, Option<Entry>)>;
+
+struct Saver<'a> {
+    snapshots: &'a Snapshots,
+    copy: PathBuf,
+    base: Digest,
+    tree: Digest,
+    corrections: Corrections,
+}
+
+impl Host {
+    /// Snapshots the copy. Also gives what must follow the task's result, such as files that were too large.
+    pub(crate) async fn save_copy(&self, task: &Assignment) -> Result<(Digest, String), String> {
+        let place = self.holder(&task.child).join(TREE);
+        self.save(task)
+            .await
+            .map_err(|error| format!("its files stay in {}, unsaved: {error}", place.display()))
+    }
+
+    async fn save(&self, task: &Assignment) -> Result<(Digest, String), Failure> {
+        let (snapshots, holder) = (&*self.snapshots, self.holder(&task.child));
+        let (copy, original) =
+            (fs::read_link(holder.join(WORKSPACE))?, fs::read_link(holder.join(ORIGINAL))?);
+        let (base, links) = (task.base.ok_or("the copy was never finished")?, Links::of(&holder)?);
+        let tree = snapshots.take(&copy, None, &self.closing).await?.tree;
+        let mut saver = Saver { snapshots, copy, base, tree, corrections: Corrections::new() };
+
+        let deleted = saver.deleted().await?;
+        let (seq, written) = spawn_blocking(move || {
+            let outset = Outset::read(&holder)?;
+            outset.written_since(&holder, &deleted).map(|written| (outset.seq, written))
+        })
+        .await??;
+        for moved in written.iter().filter(|file| file.is_ignored && file.origin.is_some()) {
+            saver.tree =
+                snapshots.take(&saver.copy, moved.path.as_deref().map(as_path), &self.closing).await?.tree;
+        }
+        saver.correct_ignored_and_links(&written, &links).await?;
+        saver.correct_edits(self.spans_after(&task.child, seq).await, &original).await?;
+        saver.withhold_deletions(&written).await?;
+
+        let notes = section(
+            "It also wrote these, which were not kept and cannot be applied",
+            saver.lost(&written).await?,
+        );
+        let corrections = saver.corrections.into_iter().map(|(path, (was, is))| (path, was, is));
+        Ok((snapshots.correct(saver.tree, corrections.collect()).await?, notes))
+    }
+
+    /// A child that never began has none. If its log is damaged, an apply names the edits that it cannot merge.
+    async fn spans_after(&self, child: &SessionId, seq: Seq) -> Vec<Span> {
+        let slot = self.slot(child);
+        let Ok(desk) = slot.open().await else { return Vec::new() };
+        desk.journal.read(|session| {
+            let spans = session.past.turns.iter().flat_map(|turn| &turn.spans);
+            spans.filter(|span| span.from > seq).cloned().collect()
+        })
+    }
+}
+
+fn is_kept(entry: &Option<Entry>) -> bool {
+    matches!(entry, Some(Entry::File { .. } | Entry::Symlink { .. }))
+}
+
+fn is_ignored(entry: &Option<Entry>) -> bool {
+    *entry == Some(Entry::NotKept(Reason::Ignored))
+}
+
+impl Saver<'_> {
+    async fn deleted(&self) -> Result<Deleted, Failure> {
+        let mut deleted = Deleted::default();
+        let differences = self.snapshots.diff(self.base, self.tree).await?.into_iter();
+        for (path, was, _) in differences.filter(|(_, was, is)| is_kept(was) && is.is_none()) {
+            if let Some(Entry::File { content, .. }) = was
+                && let size @ 1.. = self.snapshots.content(content).await?.len() as u64
+            {
+                deleted.contents.entry(size).or_default().insert(content, path.clone());
+            }
+            deleted.paths.insert(path);
+        }
+        Ok(deleted)
+    }
+
+    /// Every ignored file that comes back gets a correction, which has the workspace's snapshots keep it too.
+    async fn correct_ignored_and_links(&mut self, written: &[Written], links: &Links) -> Result<(), Failure> {
+        let ignored = written.iter().filter(|file| file.is_ignored);
+        let ignored: BTreeMap<_, _> = ignored.filter_map(|file| Some((file.path.as_ref()?, file))).collect();
+        for (path, was, is) in self.snapshots.diff(self.base, self.tree).await? {
+            let file = ignored.get(&path).filter(|_| is_kept(&is));
+            let mut sides = (links.as_in_original(&was), links.as_in_original(&is));
+            // It counts as new, so that a file in its way is a conflict, and not a reason to skip it.
+            if is_ignored(&was) && file.is_some_and(|file| file.origin.is_some()) {
+                sides.0 = None;
+            }
+            if file.is_some() || sides != (was, is) {
+                self.corrections.insert(path, sides);
+            }
+        }
+        Ok(())
+    }
+
+    /// An ignored file is first kept in the snapshot before a file tool's call, so that is its merge base.
+    async fn correct_edits(&mut self, spans: Vec<Span>, original: &Path) -> Result<(), Failure> {
+        let mut seen = BTreeSet::new();
+        for Span { only, before, .. } in spans {
+            let Some((file, before)) = only.zip(before).filter(|(file, _)| seen.insert(file.clone())) else {
+                continue;
+            };
+            let Ok(file) = Path::new(&file).strip_prefix(&self.copy) else { continue };
+            let path = file.as_os_str().as_bytes();
+            // Otherwise the task made it, in an ignored folder.
+            let is_shared = original.join(file).symlink_metadata().is_ok();
+            if is_shared && is_ignored(&self.snapshots.entry(self.base, path).await?) {
+                let sides =
+                    (self.snapshots.entry(before, path).await?, self.snapshots.entry(self.tree, path).await?);
+                self.corrections.insert(path.into(), sides);
+            }
+        }
+        Ok(())
+    }
+
+    /// A file that was moved to where no snapshot keeps it must not be applied as deleted.
+    async fn withhold_deletions(&mut self, written: &[Written]) -> Result<(), Failure> {
+        let mut lives_on = BTreeMap::<_, bool>::new();
+        for file in written {
+            let Some(origin) = &file.origin else { continue };
+            let entry = match &file.path {
+                Some(path) => self.snapshots.entry(self.tree, path).await?,
+                None => None,
+            };
+            *lives_on.entry(origin).or_default() |= is_kept(&entry);
+        }
+        for (origin, _) in lives_on.into_iter().filter(|(_, lives_on)| !lives_on) {
+            self.corrections.insert(origin.clone(), (None, Some(Entry::NotKept(Reason::Ignored))));
+        }
+        Ok(())
+    }
+
+    /// A line for each path that was written and not kept. An ignored folder stands for all that is in it.
+    async fn lost(&self, written: &[Written]) -> Result<Vec<String>, Failure> {
+        let (mut lines, mut named) = (Vec::new(), None);
+        for path in written.iter().filter_map(|file| file.path.as_deref()).map(as_path) {
+            if named.is_some_and(|named| path.starts_with(named)) {
+                continue;
+            }
+            let mut reason = None;
+            for outer in path.ancestors() {
+                let entry = self.snapshots.entry(self.tree, outer.as_os_str().as_bytes()).await?;
+                let Some(Entry::NotKept(why)) = entry else { break };
+                (named, reason) = (Some(outer), Some(why));
+            }
+            let why = match reason {
+                Some(Reason::Ignored) => "ignored",
+                Some(Reason::TooLarge) => "too large",
+                Some(Reason::Unreadable) => "unreadable",
+                Some(Reason::Special) | None => continue,
+            };
+            lines.extend(named.map(|path| format!("{} ({why})", quoted(path.as_os_str().as_bytes()))));
+        }
+        Ok(lines)
+    }
+}
