@@ -7,6 +7,7 @@ mod context;
 mod conversation;
 mod env;
 mod event;
+pub mod git_index;
 mod graph;
 mod ids;
 mod job;

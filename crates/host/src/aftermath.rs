@@ -1,34 +1,52 @@
 //! What this machine still shows of the calls that a crash cut off.
 
-
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use rutter_core::{Digest, Evidence, OpenCall, Progress, Recovery, Settings};
 use rutter_runtime::Aftermath;
 
 use crate::prepare::identify;
-use crate::recorder::recorder;
+use crate::recorder::last_heartbeat;
 use crate::slot::Slot;
 
-pub(crate) struct Leftovers<'a>(pub(crate) &'a Slot);
+pub(crate) struct Leftovers<'a> {
+    slot: &'a Slot,
+    /// The files that are known to be as a call wrote them, whenever that was.
+    written: parking_lot::Mutex<BTreeSet<PathBuf>>,
+}
+
+impl<'a> Leftovers<'a> {
+    pub(crate) fn of(slot: &'a Slot) -> Self {
+        Self { slot, written: Default::default() }
+    }
+}
 
 #[async_trait]
 impl Aftermath for Leftovers<'_> {
     async fn snapshot(&self, settings: &Settings) -> Option<Digest> {
         identify(&settings.workspace).ok().filter(|(_, found)| *found == settings.workspace_id)?;
-        recorder(&self.0.snapshots, settings).snapshot(None, &Default::default()).await.ok()?.0
+        let (snapshots, workspace) = (&self.slot.snapshots, &settings.workspace);
+        let tree = snapshots.take(workspace, None, &Default::default()).await.ok()?.tree;
+        let written = self.written.lock().clone();
+        // With no sign of life, a call's changes cannot be told from the person's.
+        snapshots.mark_late(tree, workspace, &last_heartbeat(&self.slot.folder)?, written).await.ok()
     }
 
     async fn carry_out(&self, plan: Digest) -> Result<(), String> {
-        self.0.snapshots.carry_out(plan).await.map_err(|error| error.to_string())
+        self.slot.snapshots.carry_out(plan).await.map_err(|error| error.to_string())
     }
 
     async fn evidence(&self, open: &OpenCall, settings: &Settings) -> Evidence {
-    if let Progress::Dispatched(Recovery::Plan { plan, .. }) = &open.progress {
-        return self.carry_out(*plan).await.map_or_else(Evidence::Unreadable, |()| Evidence::CarriedOut);
-    }
+        if let Progress::Dispatched(Recovery::Plan { plan, .. }) = &open.progress {
+            if let Ok(plan) = self.slot.snapshots.plan(*plan).await {
+                self.written.lock().extend(plan.steps.iter().map(|(path, ..)| plan.full_path(path)));
+            }
+            return self.carry_out(*plan).await.map_or_else(Evidence::Unreadable, |()| Evidence::CarriedOut);
+        }
         let (workspace, identity) = (settings.workspace.clone(), settings.workspace_id.clone());
-        let (folder, call, progress) = (self.0.folder.clone(), open.call.clone(), open.progress.clone());
+        let (folder, call, progress) = (self.slot.folder.clone(), open.call.clone(), open.progress.clone());
         let look = move || match progress {
             // A file that is absent with its whole folder tells nothing.
             Progress::Dispatched(Recovery::Probe(_))
@@ -44,6 +62,12 @@ impl Aftermath for Leftovers<'_> {
             }
             _ => rutter_sandbox::output_so_far(&folder, &call).map_or(Evidence::None, Evidence::Output),
         };
-        tokio::task::spawn_blocking(look).await.unwrap_or(Evidence::None)
+        let evidence = tokio::task::spawn_blocking(look).await.unwrap_or(Evidence::None);
+        if let Progress::Dispatched(Recovery::Probe(probe)) = &open.progress
+            && evidence == Evidence::File(Some(probe.after))
+        {
+            self.written.lock().insert(probe.path.clone().into());
+        }
+        evidence
     }
 }

@@ -115,7 +115,7 @@ impl Host {
                 family_budget.filter(|budget| !budget.spent.is_cancelled()).unwrap_or_else(own_budget);
             let family = Family {
                 host: host.clone(),
-                parent: id,
+                parent: id.clone(),
                 settings: settings.clone(),
                 caller: caller.clone(),
                 budget: budget.clone(),
@@ -133,7 +133,7 @@ impl Host {
                 authorities: host.authorities.clone(),
                 max_requests: choice.max_requests as usize,
                 budget,
-                recorder: recorder(&host.snapshots, &settings),
+                recorder: recorder(&host, &id, &settings),
                 children: Arc::new(family),
                 graph_budget: config.graph_token_budget,
                 shutdown: host.stopping.clone(),

@@ -81,7 +81,7 @@ impl Slot {
             None => {
                 // Recovery judges calls that have ended, so a halted run must finish first.
                 run_over.cancelled().await;
-                let journal = Journal::open(self.place.clone(), &Leftovers(self)).await;
+                let journal = Journal::open(self.place.clone(), &Leftovers::of(self)).await;
                 kept.journal.insert(journal.about(&self.place.id)?).clone()
             }
         };

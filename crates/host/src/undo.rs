@@ -1,19 +1,23 @@
 //! Taking turns back, putting them back, and forking from them.
 
+mod unreported;
+
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use rutter_core::{Digest, Direction, PastTurn, Refusal, Restore, Session, SessionId};
+use rutter_core::{Digest, Direction, Millis, PastTurn, Refusal, Restore, Session, SessionId};
 use rutter_protocol::{
     CancelTurn, Changes, Code, FileAction, FileChange, Fork, GetChanges, RestoreTurn, RpcError, TurnEntry,
     new_input_id,
 };
 use rutter_runtime::Journal;
-use rutter_snapshot::{Difference, Entry, Plan, TurnChanges, quoted};
+use rutter_snapshot::{Difference, Entry, Error, Plan, TurnChanges, quoted};
+use rutter_store::StoreError;
 use rutter_tools::{Access, FileId, Lease, Resource};
 use tokio::task::block_in_place;
 
+use self::unreported::Unreported;
 use crate::aftermath::Leftovers;
 use crate::errors::About;
 use crate::host::Host;
@@ -26,6 +30,19 @@ const GIT_TURNS: usize = 10;
 
 fn failed(error: impl std::fmt::Display) -> RpcError {
     Code::STORAGE.because(error)
+}
+
+/// For an error from before anything is written.
+fn unreadable(id: &SessionId) -> impl Fn(Error) -> RpcError {
+    move |error| match error {
+        Error::Store(StoreError::Damaged(damage)) => {
+            tracing::warn!("session {id}: {damage}");
+            failed(format!(
+                "the turn's snapshots are gone, as `rutter gc` removes those of old turns. No file was changed. To go back in the conversation alone, use `rutter fork {id} --turn N`"
+            ))
+        }
+        other => failed(other),
+    }
 }
 
 impl Host {
@@ -42,15 +59,28 @@ impl Host {
 
     pub(crate) async fn changes(&self, request: GetChanges) -> Result<Changes, RpcError> {
         let GetChanges { session: id, direction, turns } = request;
-        let journal = self.slot(&id).open().await?.journal.clone();
+        let slot = self.slot(&id);
+        let journal = slot.open().await?.journal.clone();
+        // The undo that follows a preview does what the preview shows.
+        Unreported::take(&slot.folder);
         let turns = journal.read(|session| oldest_first(session, direction, turns)).about(&id)?;
-        let (plan, made) = self.plan_for(&turns, direction).await?;
-        let patch = self.snapshots.patch(&made.differences(Direction::Redo)).await.map_err(failed)?;
+        let (plan, made) = self.plan_for(&id, &turns, direction).await?;
+        let patch =
+            self.snapshots.patch(&made.differences(Direction::Redo)).await.map_err(unreadable(&id))?;
         Ok(Changes { diff: patch.text, diff_left_out: patch.left_out, ..assess(&plan, &made).await? })
+    }
+
+    /// When the turn's first call that could change files was dispatched.
+    async fn began(&self, id: &SessionId, turn: &PastTurn) -> Result<Millis, RpcError> {
+        let Some(span) = turn.spans.first() else { return Ok(0) };
+        let page = self.store.read(id, span.from.saturating_sub(1)).await.about(id)?;
+        let Some(record) = page.first() else { return Ok(0) };
+        Ok(record.open(&*self.store).await.about(id)?.at)
     }
 
     async fn plan_for(
         &self,
+        id: &SessionId,
         turns: &[PastTurn],
         direction: Direction,
     ) -> Result<(Plan, TurnChanges), RpcError> {
@@ -61,12 +91,17 @@ impl Host {
                 return Err(Code::INVALID_PARAMS
                     .because("these turns ran in different folders; take them one at a time"));
             }
-            made.extend(self.snapshots.changes(turn).await.map_err(failed)?);
+            made.extend(
+                self.snapshots.changes(turn, self.began(id, turn).await?).await.map_err(unreadable(id))?,
+            );
         }
         Ok((Plan { workspace, steps: made.differences(direction) }, made))
     }
 
-    pub(crate) async fn restore(self: &std::sync::Arc<Self>, request: RestoreTurn) -> Result<Changes, RpcError> {
+    pub(crate) async fn restore(
+        self: &std::sync::Arc<Self>,
+        request: RestoreTurn,
+    ) -> Result<Changes, RpcError> {
         let RestoreTurn { session: id, direction } = request;
         let slot = self.slot(&id);
         let mut desk = slot.open().await?;
@@ -75,13 +110,18 @@ impl Host {
                 "the files are only partly written: {why}. Mend that, then run `rutter {direction} {id}` to finish"
             ))
         };
+        let mut finished = None;
         if let Some(begun) = desk.journal.read(|session| session.past.restoring) {
             let plan = self.snapshots.plan(begun.plan).await.map_err(failed)?;
             let _leases = self.lease_files(&plan).await?;
-            desk.journal.finish_restore(&Leftovers(&slot)).await.about(&id)?.map_err(half_done)?;
-            if begun.direction == direction {
-                return self.name_saved(begun.plan, listing(&plan.steps)).await;
-            }
+            desk.journal.finish_restore(&Leftovers::of(&slot)).await.about(&id)?.map_err(half_done)?;
+            finished = Some(begun);
+        }
+        let unreported =
+            Unreported::take(&slot.folder).and_then(|it| desk.journal.read(|session| it.if_latest(session)));
+        if let Some(begun) = finished.or(unreported).filter(|begun| begun.direction == direction) {
+            let plan = self.snapshots.plan(begun.plan).await.map_err(unreadable(&id))?;
+            return self.name_saved(begun.plan, Changes { resumed: true, ..listing(&plan.steps) }).await;
         }
         let unfinished = desk.journal.read(|session| {
             session.check_idle()?;
@@ -96,7 +136,7 @@ impl Host {
         }
         desk.run_over.cancelled().await;
         let turn = desk.journal.read(|session| oldest_first(session, direction, 1)).about(&id)?;
-        let (plan, made) = self.plan_for(&turn, direction).await?;
+        let (plan, made) = self.plan_for(&id, &turn, direction).await?;
         let _leases = self.lease_files(&plan).await?;
         let mut changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
         // Jobs outlive an undo that is refused, but may write as they end.
@@ -104,13 +144,14 @@ impl Host {
             slot.sandbox.shutdown().await;
             changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
         }
-        let plan = self.snapshots.keep_plan(&plan).await.map_err(failed)?;
-        desk.journal
-            .restore(Restore { direction, plan }, &Leftovers(&slot))
-            .await
-            .about(&id)?
-            .map_err(half_done)?;
-        self.name_saved(plan, changes).await
+        let plan = self.snapshots.keep_plan(&plan).await.map_err(unreadable(&id))?;
+        let restore = Restore { direction, plan };
+        let unreported = desk.journal.read(|session| Unreported::new(restore, session));
+        block_in_place(|| unreported.save(&slot.folder)).map_err(failed)?;
+        desk.journal.restore(restore, &Leftovers::of(&slot)).await.about(&id)?.map_err(half_done)?;
+        let changes = self.name_saved(plan, changes).await;
+        Unreported::take(&slot.folder);
+        changes
     }
 
     async fn name_saved(&self, plan: Digest, mut changes: Changes) -> Result<Changes, RpcError> {

@@ -29,6 +29,9 @@ pub struct Changes {
     pub diff: String,
     /// How many files the diff had no room for.
     pub diff_left_out: usize,
+    /// It finished an undo or redo that had been cut off, and began no other.
+    #[serde(default)]
+    pub resumed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -35,6 +35,11 @@ pub trait Recorder: Send + Sync {
         file: Option<&str>,
         cancel: &CancellationToken,
     ) -> Result<(Option<Digest>, Vec<String>), Halted>;
+
+    /// Held while a call may change files, so that recovery can tell when it last could.
+    fn heartbeat(&self) -> Option<Box<dyn Send>> {
+        None
+    }
 }
 
 pub(crate) struct Dispatcher {
@@ -278,6 +283,7 @@ impl Dispatcher {
         if context.cancel.is_cancelled() {
             return Err(stopped());
         }
+        let _heartbeat = before.and_then(|_| self.run.recorder.heartbeat());
         let dispatched = Dispatched::commit(context, recovery, before).await?;
         let running = call.run(context, dispatched);
         let result =

@@ -55,6 +55,9 @@ pub async fn restore(
     }
     output::note(match direction {
         _ if dry_run => "nothing was changed".to_owned(),
+        _ if changes.resumed => {
+            format!("an earlier {direction} was cut off, and is now finished; no further turn was touched")
+        }
         Direction::Undo => format!("the turn is undone; `rutter redo {session}` puts it back"),
         Direction::Redo => "the turn is back".to_owned(),
     });
@@ -64,6 +67,11 @@ pub async fn restore(
 pub async fn restore_git(session: SessionId, here: &Surroundings) -> Result<(), Failure> {
     let added = here.call(RestoreGit { session }).await?;
     added.iter().try_for_each(output::line)?;
+    if added.iter().any(|path| path.starts_with("refs/rutter/")) {
+        output::note(
+            "each refs/rutter/COMMIT/NAME is where NAME pointed before it moved; `git branch NEW COMMIT` gives it a branch",
+        );
+    }
     output::note(if added.is_empty() {
         "the snapshots hold nothing that .git lacks"
     } else {

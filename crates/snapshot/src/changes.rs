@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rutter_core::{Digest, Direction, PastTurn, Seq, Span};
+use rutter_core::{Digest, Direction, Millis, PastTurn, Seq, Span};
 use tokio::task::spawn_blocking;
 
+use crate::moves::{Moves, below};
 use crate::plan::{ancestors, is_folder};
+use crate::tree::Root;
 use crate::{Difference, Entry, Error, Merged, Reason, Snapshots, merge, quoted};
 
-type Sides = (Option<Entry>, Option<Entry>);
+pub(crate) type Sides = (Option<Entry>, Option<Entry>);
 
 #[derive(Debug, Default)]
 pub struct TurnChanges {
@@ -71,6 +73,17 @@ impl TurnChanges {
         self.not_kept.extend(later.not_kept);
     }
 
+    /// If something unread was moved to `path`, it is what a later call `found` there.
+    fn identify(&mut self, path: &[u8], found: &Option<Entry>) {
+        if let Some((_, moved @ Some(Entry::Moved(_)))) = self.sides.get(path).cloned()
+            && moved != *found
+            && matches!(found, Some(Entry::File { .. } | Entry::Moved(_)))
+        {
+            let entries = self.sides.values_mut().flat_map(|(was, is)| [was, is]);
+            entries.filter(|entry| **entry == moved).for_each(|entry| entry.clone_from(found));
+        }
+    }
+
     fn groups(&mut self, workspace: &Path, spans: &[Span]) -> Result<Vec<Group>, Error> {
         let mut groups = Vec::<Group>::new();
         for span in spans {
@@ -98,7 +111,7 @@ impl TurnChanges {
     }
 }
 
-fn not_kept(entry: &Option<Entry>) -> Option<&'static str> {
+pub(crate) fn not_kept(entry: &Option<Entry>) -> Option<&'static str> {
     let Some(Entry::NotKept(reason)) = entry else { return None };
     Some(match reason {
         Reason::TooLarge => "is too large for a snapshot",
@@ -109,16 +122,23 @@ fn not_kept(entry: &Option<Entry>) -> Option<&'static str> {
 }
 
 impl Snapshots {
-    /// A call that is still running is left out.
-    pub async fn changes(&self, turn: &PastTurn) -> Result<TurnChanges, Error> {
-        let mut changes = TurnChanges::default();
+    /// `began`: the time of its first span. A call that is still running is left out.
+    pub async fn changes(&self, turn: &PastTurn, began: Millis) -> Result<TurnChanges, Error> {
+        let (mut changes, mut moves) = (TurnChanges::default(), Moves::new(turn.workspace.clone(), began));
         for group in changes.groups(&turn.workspace, &turn.spans)? {
-            for (path, (mut was, is)) in self.within(&group).await? {
-                let earlier = changes.sides.remove(&path);
+            for (path, (mut was, is)) in self.within(&group, &mut moves).await? {
                 if let Some(why) = not_kept(&was).or(not_kept(&is)) {
                     changes.not_kept.insert(format!("{} {why}", quoted(&path)));
+                    if !moves.sources.contains(&path) {
+                        changes.sides.remove(&path);
+                    }
+                    if is.is_none() {
+                        changes.sides.range_mut(below(&path)).for_each(|(_, (_, is))| *is = None);
+                    }
                     continue;
                 }
+                changes.identify(&path, &was);
+                let earlier = changes.sides.remove(&path);
                 if let Some((first, left)) = earlier {
                     was = self.carry_back(&first, &left, was).await?.unwrap_or_else(|| {
                         let path = quoted(&path);
@@ -131,15 +151,16 @@ impl Snapshots {
                 changes.sides.insert(path, (was, is));
             }
         }
+        changes.conflicts.extend(moves.finish(&mut changes.sides));
+        changes.not_kept.extend(moves.left);
         Ok(changes)
     }
 
-    async fn within(&self, group: &Group) -> Result<BTreeMap<Vec<u8>, Sides>, Error> {
+    async fn within(&self, group: &Group, moves: &mut Moves) -> Result<BTreeMap<Vec<u8>, Sides>, Error> {
         let mut sides = BTreeMap::new();
         if let Some(Window { before, after }) = group.wide {
-            sides.extend(
-                self.diff(before.1, after.1).await?.into_iter().map(|(path, was, is)| (path, (was, is))),
-            );
+            let late = self.object::<Root>(after.1).await?.late;
+            sides = moves.follow(self.compare(before.1, after.1).await?, &late);
         }
         for (path, own) in &group.narrow {
             let Window { before, after } = own.with(group.wide);
@@ -149,6 +170,10 @@ impl Snapshots {
                 was = self.entry(own.before.1, path).await?;
             }
             let is = self.entry(after.1, path).await?;
+            if was != is && self.object::<Root>(after.1).await?.late.contains(path) {
+                moves.leave_late(path);
+                continue;
+            }
             // A file tool makes the folders that a new file needs.
             for folder in ancestors(path).rev().filter(|_| was.is_none()) {
                 let made = self.entry(after.1, folder).await?;

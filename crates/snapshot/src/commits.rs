@@ -1,6 +1,6 @@
 //! Puts back what a snapshot holds of `.git`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -16,10 +16,13 @@ use crate::objects::open_file;
 use crate::tree::{Child, Root, join, split};
 use crate::{Entry, Error, MAX_FILE_BYTES, Snapshots};
 
+const SHORT_ID: usize = 12;
+const RESCUED: &[u8] = b".git/refs/rutter/";
 const PACKED_REFS: &[u8] = b".git/packed-refs";
 
 impl Snapshots {
-    /// Adds to `.git` the objects and refs of `tree` that it lacks. Gives the paths added, relative to `.git`.
+    /// Adds to `.git` the objects and refs of `tree` that it lacks, and a ref in `refs/rutter` for each that
+    /// has moved away from its commit. Gives the paths added, relative to `.git`.
     pub async fn restore_git(&self, tree: Digest, workspace: &Path) -> Result<Vec<Vec<u8>>, Error> {
         let mut files = BTreeMap::new();
         let mut folders =
@@ -34,6 +37,7 @@ impl Snapshots {
                 }
             }
         }
+        let refs_then = self.refs(&files).await?;
         self.allow_for_packed_refs(&mut files, workspace).await?;
         // Objects come first, so that no ref ever names a commit that is not there.
         let (objects, refs): (Vec<_>, Vec<_>) =
@@ -44,7 +48,40 @@ impl Snapshots {
                 added.extend(path.strip_prefix(b".git/").map(<[u8]>::to_vec));
             }
         }
+        for (path, commit) in moved_refs(refs_then, workspace) {
+            if self.add_file(workspace, &path, self.ref_file(&commit).await?).await? {
+                added.extend(path.strip_prefix(b".git/").map(<[u8]>::to_vec));
+            }
+        }
         Ok(added)
+    }
+
+    async fn ref_file(&self, commit: &[u8]) -> Result<Child, Error> {
+        Ok(Entry::File { mode: 0o644, content: self.put([commit, b"\n"].concat()).await? }.into())
+    }
+
+    async fn bytes(&self, file: &Child) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        for chunk in self.chunks(file).await? {
+            bytes.extend(self.content(chunk).await?);
+        }
+        Ok(bytes)
+    }
+
+    /// Each ref's path and commit, with a detached `HEAD`.
+    async fn refs(&self, files: &BTreeMap<Vec<u8>, Child>) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Error> {
+        let mut refs = BTreeMap::new();
+        // `packed-refs` sorts before the files that override it.
+        for (path, file) in files {
+            if path == PACKED_REFS {
+                let text = self.bytes(file).await?;
+                refs.extend(packed_refs(&text).into_iter().map(|(path, commit)| (path, commit.to_vec())));
+            } else if path == b".git/HEAD" || path.starts_with(b".git/refs/") {
+                refs.insert(path.clone(), self.bytes(file).await?.trim_ascii().to_vec());
+            }
+        }
+        refs.retain(|_, commit| commit.len() >= SHORT_ID && commit.iter().all(u8::is_ascii_hexdigit));
+        Ok(refs)
     }
 
     /// A ref is a file, or else a line of `packed-refs`, so a missing file is not the same as a missing ref.
@@ -57,16 +94,13 @@ impl Snapshots {
         let Ok(file) = open_file(workspace, PACKED_REFS) else { return Ok(()) };
         file.take(MAX_FILE_BYTES).read_to_end(&mut now).map_err(Error::at(workspace))?;
         if let Some(child) = files.get(PACKED_REFS) {
-            for chunk in self.chunks(child).await? {
-                then.extend(self.content(chunk).await?);
-            }
+            then = self.bytes(child).await?;
         }
         let (then, now) = (packed_refs(&then), packed_refs(&now));
         // A ref that has been packed since would be hidden by its old file.
         files.retain(|path, _| now.get(path).is_none_or(|commit| then.get(path) == Some(commit)));
         for (path, commit) in then.into_iter().filter(|(path, _)| !now.contains_key(path)) {
-            let entry = Entry::File { mode: 0o644, content: self.put([commit, b"\n"].concat()).await? };
-            files.entry(path).or_insert(Child { entry, node: None });
+            files.entry(path).or_insert(self.ref_file(commit).await?);
         }
         Ok(())
     }
@@ -102,6 +136,25 @@ impl Snapshots {
         };
         finish.await.map(|()| true).map_err(Error::at(&real))
     }
+}
+
+/// A new ref for each of `then` whose commit none of them names any more.
+fn moved_refs(then: BTreeMap<Vec<u8>, Vec<u8>>, workspace: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let read = |path: &[u8]| {
+        let mut bytes = Vec::new();
+        open_file(workspace, path).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(bytes.trim_ascii().to_vec())
+    };
+    let packed = read(PACKED_REFS).unwrap_or_default();
+    let packed = packed_refs(&packed);
+    let now = |path: &Vec<u8>| read(path).or_else(|| packed.get(path).map(|commit| commit.to_vec()));
+    let named: BTreeSet<_> = then.keys().filter_map(now).collect();
+    let rescue = |(path, commit): (Vec<u8>, Vec<u8>)| {
+        let name = path.strip_prefix(b".git/refs").or(path.strip_prefix(GIT))?;
+        let rescued = [RESCUED, commit.get(..SHORT_ID)?, name].concat();
+        (!named.contains(&commit) && now(&rescued).is_none()).then_some((rescued, commit))
+    };
+    then.into_iter().filter_map(rescue).collect()
 }
 
 /// Each ref's path, and its commit.

@@ -1,6 +1,6 @@
 //! A workspace as it was last seen, in memory, and its encoding as a tree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -63,7 +63,7 @@ impl Stamp {
 
 impl From<Entry> for Item {
     fn from(entry: Entry) -> Self {
-        Self { child: Child { entry, node: None }, stamp: None, settled: false }
+        Self { child: entry.into(), stamp: None, settled: false }
     }
 }
 
@@ -111,7 +111,7 @@ impl Index {
     pub(crate) fn encode(&mut self, batch: &mut Batch) -> Result<Digest, Error> {
         let files = self.node(b"", 0, 0, batch)?;
         let git = if self.0.contains_key(GIT) { Some(self.node(GIT, 0, 0, batch)?) } else { None };
-        batch.add(postcard::to_stdvec(&Root { files, git })?)
+        batch.add(postcard::to_stdvec(&Root { files, git, late: BTreeSet::new(), corrections: Vec::new() })?)
     }
 
     fn node(&mut self, path: &[u8], level: u32, first: u64, batch: &mut Batch) -> Result<Digest, Error> {

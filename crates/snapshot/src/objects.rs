@@ -1,7 +1,9 @@
 //! Reads files into the store. All of it blocks.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::index::{Item, Stamp};
 use crate::scan::in_git;
 use crate::tree::{Child, Children, Node, split};
-use crate::{Entry, Error, MAX_FILE_BYTES, Reason};
+use crate::{Entry, Error, Identity, MAX_FILE_BYTES, Reason};
 
 pub(crate) const CHUNK_BYTES: u64 = 4 << 20;
 const BATCH_BYTES: usize = 1 << 20;
@@ -135,16 +137,16 @@ fn store_file(
         let mut chunks = Children::new();
         for number in 0..meta.len().div_ceil(CHUNK_BYTES) {
             let entry = Entry::File { mode, content: batch.add(read(CHUNK_BYTES)?)? };
-            chunks.insert(number.to_be_bytes().to_vec(), Child { entry, node: None });
+            chunks.insert(number.to_be_bytes().to_vec(), entry.into());
         }
         let node = batch.add(postcard::to_stdvec(&Node::Leaf(chunks))?)?;
-        Child { entry: Entry::File { mode, content: node }, node: Some(node) }
+        Child { node: Some(node), ..Entry::File { mode, content: node }.into() }
     } else {
         let entry = match read(MAX_FILE_BYTES + 1)? {
             bytes if bytes.len() as u64 > MAX_FILE_BYTES => Entry::NotKept(Reason::TooLarge),
             bytes => Entry::File { mode, content: batch.add(bytes)? },
         };
-        Child { entry, node: None }
+        Child { entry, node: None, identity: Identity::of(&workspace.join(OsStr::from_bytes(path)), &meta) }
     };
     Ok(Item { child, stamp: Some(stamp), settled })
 }

@@ -54,6 +54,11 @@ impl Snapshots {
             {
                 text.insert_str(0, &format!("# mode {old:o} became {new:o}: {}\n", quoted(path)));
             }
+            for (entry, way) in [(was, "from"), (is, "to")] {
+                if let Some(Entry::Moved(_)) = entry {
+                    text.insert_str(0, &format!("# not kept, but moved {way}: {}\n", quoted(path)));
+                }
+            }
             if patch.text.len() + text.len() <= MAX_PATCH_BYTES {
                 patch.text += &text;
             } else {

@@ -4,7 +4,7 @@ mod disk;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use self::disk::{Disk, Spot};
-use crate::{Difference, Entry, Error, Snapshots, quoted};
+use crate::{Difference, Entry, Error, Identity, Snapshots, quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -35,8 +35,12 @@ pub(crate) fn is_folder(entry: &Option<Entry>) -> bool {
     matches!(entry, Some(Entry::Folder { .. }))
 }
 
-fn content_of(entry: &Option<Entry>) -> Option<Digest> {
+pub(crate) fn content_of(entry: &Option<Entry>) -> Option<Digest> {
     if let Some(Entry::File { content, .. }) = entry { Some(*content) } else { None }
+}
+
+fn moved(entry: &Option<Entry>) -> Option<Identity> {
+    if let Some(Entry::Moved(identity)) = entry { Some(*identity) } else { None }
 }
 
 fn saved_suffix(plan: Digest) -> String {
@@ -58,7 +62,16 @@ impl Plan {
                 Err(error) => return vec![error.to_string()],
             };
             let targets = plan.steps.iter().map(|(path, _, target)| (path.as_slice(), target)).collect();
+            let moving =
+                plan.steps.iter().filter(|(_, expected, target)| moved(expected).or(moved(target)).is_some());
+            let moving: BTreeSet<_> = moving.map(|(path, ..)| path.as_slice()).collect();
             let conflict = |step: &Difference| {
+                if ancestors(&step.0).any(|folder| moving.contains(folder)) {
+                    return Some(format!(
+                        "{} was changed in an ignored folder that was moved",
+                        quoted(&step.0)
+                    ));
+                }
                 let why = obstacle(&disk, step, &targets).map(|why| why.map(str::to_owned));
                 let why = why.unwrap_or_else(|error| Some(format!("cannot be checked: {error}")))?;
                 Some(format!("{} {why}", quoted(&step.0)))
@@ -67,6 +80,20 @@ impl Plan {
         })
         .await
         .map_err(Error::from)
+    }
+
+    /// Whatever now lies where a move starts is what will be moved. Its identity tells later how far it has got.
+    fn pin_moves(&mut self) {
+        let starts = self
+            .steps
+            .iter()
+            .filter_map(|(path, expected, _)| Some((moved(expected)?, Identity::at(&self.full_path(path))?)));
+        let present: HashMap<_, _> = starts.collect();
+        for entry in self.steps.iter_mut().flat_map(|(_, expected, target)| [expected, target]) {
+            if let Some(old) = moved(entry) {
+                *entry = present.get(&old).copied().map(Entry::Moved);
+            }
+        }
     }
 
     fn write(&self, id: Digest, content: impl Fn(Digest) -> Result<Vec<u8>, Error>) -> Result<(), Error> {
@@ -81,8 +108,18 @@ impl Plan {
                 at(path, false, &|spot| spot.set_folder_mode(|mode| mode | 0o700))?;
             }
         }
+        let holds =
+            |path: &[u8], entry| moved(entry).filter(|it| Some(*it) == Identity::at(&self.full_path(path)));
+        // What is moved waits in the top folder, as the folders at both ends may come or go.
+        for (path, expected, _) in &self.steps {
+            if let Some(identity) = holds(path, expected) {
+                at(path, false, &|spot| spot.move_to(&disk.top(&identity.staging())?))?;
+            }
+        }
+        let steps =
+            Vec::from_iter(self.steps.iter().filter(|(path, _, target)| holds(path, target).is_none()));
         // A folder is emptied before it is removed.
-        for (path, expected, target) in self.steps.iter().rev() {
+        for (path, expected, target) in steps.iter().rev() {
             at(path, false, &|spot| match spot.look()? {
                 None => Ok(()),
                 Some(Entry::Folder { .. }) if is_folder(target) => Ok(()),
@@ -93,7 +130,7 @@ impl Plan {
                 _ => Ok(()),
             })?;
         }
-        for (path, expected, target) in &self.steps {
+        for (path, expected, target) in steps {
             let Some(entry) = target else { continue };
             let bytes = content_of(target).map(&content).transpose()?.unwrap_or_default();
             at(path, true, &|spot| {
@@ -103,6 +140,9 @@ impl Plan {
                 }
                 if found.is_some() && found != *expected {
                     spot.set_aside(&suffix)?;
+                }
+                if let Entry::Moved(identity) = entry {
+                    return disk.top(&identity.staging())?.move_to(spot);
                 }
                 spot.write(entry, &bytes, &format!(".rutter-{:.8}.tmp", id.to_string()))
             })?;
@@ -128,6 +168,11 @@ fn obstacle(
     targets: &BTreeMap<&[u8], &Option<Entry>>,
 ) -> std::io::Result<Option<&'static str>> {
     let spot = disk.spot(path, false)?;
+    if let Some(spot) = spot.as_ref().filter(|_| moved(expected).is_some()) {
+        let can_move = spot.is_writable() && disk.top("")?.is_writable() && disk.shares_device_with(spot)?;
+        return Ok((!can_move).then_some("cannot be moved back"));
+    }
+    let expected = if moved(expected).is_some() { &None } else { expected };
     let found = spot.as_ref().map(Spot::look).transpose()?.flatten();
     let is_done = found == *target || (is_folder(&found) && is_folder(target));
     let folder_fits =
@@ -160,6 +205,8 @@ impl Snapshots {
     pub async fn keep_plan(&self, plan: &Plan) -> Result<Digest, Error> {
         let mut plan = plan.clone();
         plan.steps.sort_by(|a, b| a.0.cmp(&b.0));
+        plan.pin_moves();
+        plan.steps.retain(|(_, expected, target)| expected.is_some() || target.is_some());
         self.check_plan(&plan).await?;
         self.put(postcard::to_stdvec(&plan)?).await
     }
@@ -173,7 +220,10 @@ impl Snapshots {
             |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git");
         for (path, expected, target) in &plan.steps {
             let not_kept = [expected, target].iter().any(|entry| matches!(entry, Some(Entry::NotKept(_))));
-            if not_kept || path.split(|byte| *byte == b'/').any(is_barred) {
+            // A repository is moved whole, and never written into.
+            let whole = path.strip_suffix(b".git").filter(|_| moved(expected).or(moved(target)).is_some());
+            let path_checked = whole.map_or_else(|| path.clone(), |start| [start, b"git"].concat());
+            if not_kept || path_checked.split(|byte| *byte == b'/').any(is_barred) {
                 return Err(Error::at(&plan.full_path(path))(std::io::Error::other(
                     "snapshots do not cover it",
                 )));

@@ -16,7 +16,7 @@ use crate::objects::CHUNK_BYTES;
 use crate::rules::Rules;
 use crate::tracker::Tracker;
 use crate::tree::{join, split};
-use crate::{Entry, Error, MAX_FILE_BYTES, Reason};
+use crate::{Entry, Error, Identity, MAX_FILE_BYTES, Reason};
 
 const MAX_ENTRIES: usize = 250_000;
 const MAX_BYTES: u64 = 1 << 30;
@@ -140,7 +140,12 @@ impl<'a> Scan<'a> {
         else {
             return Ok(());
         };
-        let item = match self.look(path, rules, was_linked) {
+        let real = self.real(path);
+        let meta = fs::symlink_metadata(&real);
+        let identity = meta.as_ref().ok().and_then(|meta| Identity::of(&real, meta));
+        let looked =
+            meta.map_err(Error::at(&real)).and_then(|meta| self.look(path, &meta, rules, was_linked));
+        let mut item = match looked {
             Ok(item) => item,
             Err(Error::Io { source, .. }) => {
                 self.listed.remove(path);
@@ -149,6 +154,7 @@ impl<'a> Scan<'a> {
             }
             Err(error) => return Err(error),
         };
+        item.iter_mut().for_each(|item| item.child.identity = identity);
         if !self.listed.contains(path) {
             self.tracker.index.remove_folder(path);
         }
@@ -159,9 +165,14 @@ impl<'a> Scan<'a> {
     }
 
     /// `None`: it is a file that must be read.
-    fn look(&mut self, path: &[u8], mut rules: Rules, was_linked: bool) -> Result<Option<Item>, Error> {
+    fn look(
+        &mut self,
+        path: &[u8],
+        meta: &Metadata,
+        mut rules: Rules,
+        was_linked: bool,
+    ) -> Result<Option<Item>, Error> {
         let real = self.real(path);
-        let meta = fs::symlink_metadata(&real).map_err(Error::at(&real))?;
         let ignored = Entry::NotKept(Reason::Ignored);
         if path == GIT && meta.is_dir() && !self.tracker.is_a_copy() {
             self.list(path, Rules::default())?;
@@ -176,7 +187,7 @@ impl<'a> Scan<'a> {
             rules.all = true;
         }
         let entry = if meta.is_file() {
-            return Ok(self.look_at_file(path, &meta, was_linked));
+            return Ok(self.look_at_file(path, meta, was_linked));
         } else if meta.is_symlink() {
             Entry::Symlink {
                 target: fs::read_link(&real).map_err(Error::at(&real))?.into_os_string().into_vec(),

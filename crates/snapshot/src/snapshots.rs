@@ -48,12 +48,9 @@ impl Snapshots {
         include: Option<&Path>,
         cancel: &CancellationToken,
     ) -> Result<Taken, Error> {
-        let include = include.map(|file| file.strip_prefix(workspace).unwrap_or(file));
-        let include =
-            include.filter(|file| file.components().all(|part| matches!(part, Component::Normal(_))));
         let tracker = cancel.run_until_cancelled(self.tracker(workspace).lock_owned()).await;
         let mut tracker = tracker.ok_or(Error::Cancelled)?;
-        match tracker.next(include.map(|file| file.as_os_str().as_bytes())) {
+        match tracker.next(include.and_then(|file| inside(workspace, file))) {
             Next::Unchanged(tree) => Ok(Taken { tree, warnings: Vec::new() }),
             Next::Look(paths) => {
                 let (batch, stop) = (Batch::new(self.store.clone()), cancel.clone());
@@ -97,6 +94,12 @@ impl Snapshots {
             drop(tracker.lock().await);
         }
     }
+}
+
+/// The path of `file`, which is absolute or relative, if it lies in the workspace.
+pub(crate) fn inside<'a>(workspace: &Path, file: &'a Path) -> Option<&'a [u8]> {
+    let file = file.strip_prefix(workspace).unwrap_or(file);
+    file.components().all(|part| matches!(part, Component::Normal(_))).then(|| file.as_os_str().as_bytes())
 }
 
 async fn drop_when_idle(trackers: Weak<Trackers>, workspace: PathBuf) -> Option<()> {

@@ -13,8 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::index::{Index, Item, Stamp};
 use crate::objects::{Batch, store_files};
-use crate::scan::{MAX_PACK_BYTES, Scan};
-use crate::tree::split;
+use crate::plan::ancestors;
+use crate::scan::{MAX_PACK_BYTES, Scan, in_git};
+use crate::tracked::Tracked;
 use crate::watch::Watcher;
 use crate::{Entry, Error, MAX_FILE_BYTES, Reason, Taken};
 
@@ -41,6 +42,7 @@ pub(crate) struct Tracker {
     memo_changed: bool,
     /// What file tools have changed, with the folders on the way.
     included: BTreeSet<Vec<u8>>,
+    tracked: Tracked,
     unsaved_bytes: u64,
     left_out: BTreeSet<Vec<u8>>,
     /// Those of `left_out` that no warning has named.
@@ -76,28 +78,32 @@ impl Tracker {
         fs::metadata(&self.workspace).map(|meta| (meta.dev(), meta.ino())).map_err(Error::at(&self.workspace))
     }
 
-    /// Two system calls, if nothing has changed. Unless that is so, `refresh` must follow.
+    /// Three system calls, if nothing has changed. Unless that is so, `refresh` must follow.
     pub(crate) fn next(&mut self, include: Option<&[u8]>) -> Next {
         let mut touched = self.watcher.as_mut().and_then(Watcher::drain);
         for path in touched.iter().flatten() {
             // One long write can outlast the stamp that it began with.
             self.index.item(path).into_iter().for_each(|item| item.settled = false);
         }
-        let mut path = include.unwrap_or_default();
-        while !path.is_empty() {
-            self.included.insert(path.to_vec());
-            if let Some(touched) = touched.as_mut().filter(|_| !self.index.0.contains_key(path)) {
-                touched.insert(path.to_vec());
-            }
-            path = split(path).0;
+        if let Some(file) = include.filter(|file| !file.is_empty()) {
+            self.included.extend(ancestors(file).chain([file]).map(<[u8]>::to_vec));
+            touched.iter_mut().for_each(|touched| touched.extend(self.way_to(file)));
         }
         match (self.latest.filter(|(_, top)| self.identity().ok() == Some(*top)), touched) {
-            (Some((tree, _)), Some(touched)) if touched.is_empty() && self.linked.is_empty() => {
+            (Some((tree, _)), Some(touched))
+                if touched.is_empty() && self.linked.is_empty() && self.tracked.is_current() =>
+            {
                 Next::Unchanged(tree)
             }
             (Some(_), Some(touched)) => Next::Look(Some(&touched | &self.linked)),
             _ => Next::Look(None),
         }
+    }
+
+    /// What must be looked at to reach `file`.
+    fn way_to(&self, file: &[u8]) -> Vec<Vec<u8>> {
+        let way = ancestors(file).chain([file]);
+        way.filter(|path| !self.index.0.contains_key(*path)).map(<[u8]>::to_vec).collect()
     }
 
     /// It blocks.
@@ -144,10 +150,14 @@ impl Tracker {
 
     fn update(
         &mut self,
-        paths: Option<BTreeSet<Vec<u8>>>,
+        mut paths: Option<BTreeSet<Vec<u8>>>,
         batch: &mut Batch,
         cancel: &CancellationToken,
     ) -> Result<Digest, Error> {
+        if paths.is_none() || !self.tracked.is_current() {
+            let added = self.tracked.reload(&self.workspace);
+            paths.iter_mut().for_each(|paths| paths.extend(added.iter().flat_map(|file| self.way_to(file))));
+        }
         let stale = Scan::run(self, paths, cancel)?;
         for (path, item) in store_files(&self.workspace, stale, batch, cancel)? {
             self.unsaved_bytes +=
@@ -158,7 +168,11 @@ impl Tracker {
         batch.flush().map(|()| tree)
     }
 
-    pub(crate) fn note(&mut self, path: &[u8], item: Option<Item>) {
+    pub(crate) fn note(&mut self, path: &[u8], mut item: Option<Item>) {
+        // Without identities, the copies of one workspace share their nodes.
+        if let Some(item) = item.as_mut().filter(|_| in_git(path) || self.is_a_copy()) {
+            item.child.identity = None;
+        }
         let entry = item.as_ref().map(|item| &item.child.entry);
         if matches!(entry, Some(Entry::NotKept(Reason::TooLarge | Reason::Unreadable)))
             && self.left_out.insert(path.to_vec())
@@ -169,7 +183,7 @@ impl Tracker {
     }
 
     pub(crate) fn keeps_although_ignored(&mut self, path: &[u8]) -> bool {
-        if self.included.contains(path) {
+        if self.included.contains(path) || self.tracked.holds(path) {
             self.memo_changed |= self.memo.kept_although_ignored.insert(path.to_vec());
         }
         self.memo.kept_although_ignored.contains(path)

@@ -10,7 +10,7 @@ use rutter_store::StoreError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Snapshots};
+use crate::{Error, Identity, Snapshots};
 
 /// A folder with more entries is split, so that one change does not store them all again.
 pub(crate) const NODE_ENTRIES: usize = 128;
@@ -32,6 +32,8 @@ pub enum Entry {
     },
     /// Something is there, or may be if this is inside a folder that is not kept. Never write or remove it.
     NotKept(Reason),
+    /// Never in a snapshot. In a plan, something that is not kept and goes whole from one path to another.
+    Moved(Identity),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,12 +49,19 @@ pub enum Reason {
 /// A path, what was there, and what is there.
 pub type Difference = (Vec<u8>, Option<Entry>, Option<Entry>);
 
+/// By path, what was there and what is there.
+pub(crate) type Compared = BTreeMap<Vec<u8>, [Option<Child>; 2]>;
+
 /// What a snapshot's digest names.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Root {
     pub(crate) files: Digest,
     /// The part of `.git` that holds commits.
     pub(crate) git: Option<Digest>,
+    /// After a crash, the paths that changed when no call can have been running.
+    pub(crate) late: BTreeSet<Vec<u8>>,
+    /// Only in a task's result: see [`Snapshots::correct`].
+    pub(crate) corrections: Vec<Difference>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +69,7 @@ pub(crate) struct Child {
     pub(crate) entry: Entry,
     /// A folder's node. For a file in `.git` that is too large for one blob, the node of its chunks.
     pub(crate) node: Option<Digest>,
+    pub(crate) identity: Option<Identity>,
 }
 
 pub(crate) type Children = BTreeMap<Vec<u8>, Child>;
@@ -97,10 +107,17 @@ pub(crate) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
 
+impl From<Entry> for Child {
+    fn from(entry: Entry) -> Self {
+        Self { entry, node: None, identity: None }
+    }
+}
+
 impl Child {
     /// What stands for everything inside a folder that was not looked into.
     fn unknown(&self) -> Option<Self> {
-        matches!(self.entry, Entry::NotKept(Reason::Ignored | Reason::Unreadable)).then(|| self.clone())
+        matches!(self.entry, Entry::NotKept(Reason::Ignored | Reason::Unreadable))
+            .then(|| self.entry.clone().into())
     }
 }
 
@@ -153,11 +170,20 @@ impl Snapshots {
     /// Every path that differs, sorted, so a folder comes before what it holds. A folder that came or went is
     /// listed with all that is in it; one that stayed, only if its mode changed.
     pub async fn diff(&self, a: Digest, b: Digest) -> Result<Vec<Difference>, Error> {
-        let mut differences = Vec::new();
+        let entries = |(path, sides): (_, [Option<Child>; 2])| {
+            let [was, is] = sides.map(|side| side.map(|child| child.entry));
+            (was != is).then_some((path, was, is))
+        };
+        Ok(self.compare(a, b).await?.into_iter().filter_map(entries).collect())
+    }
+
+    /// Like [`Self::diff`], with the paths that hold another file than they did, however alike.
+    pub(crate) async fn compare(&self, a: Digest, b: Digest) -> Result<Compared, Error> {
+        let mut differences = Compared::new();
         if a == b {
             return Ok(differences);
         }
-        let top = |root: Root| Some(Child { entry: Entry::Folder { mode: 0 }, node: Some(root.files) });
+        let top = |root: Root| Some(Child { node: Some(root.files), ..Entry::Folder { mode: 0 }.into() });
         let mut pending = vec![(Vec::new(), top(self.object(a).await?), top(self.object(b).await?))];
         while let Some((path, a, b)) = pending.pop() {
             let [old_node, new_node] = [&a, &b].map(|side| side.as_ref().and_then(|child| child.node));
@@ -171,12 +197,11 @@ impl Snapshots {
                     }
                 }
             }
-            let [was, is] = [a, b].map(|side| side.map(|child| child.entry));
+            let [was, is] = [a, b].map(|side| side.map(|child| Child { node: None, ..child }));
             if was != is {
-                differences.push((path, was, is));
+                differences.insert(path, [was, is]);
             }
         }
-        differences.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(differences)
     }
 
@@ -206,8 +231,11 @@ impl Snapshots {
         reached: &mut HashSet<Digest>,
         walked: &mut HashSet<Digest>,
     ) -> Result<(), Error> {
-        let Some(Root { files, git }) = unless_gone(self.object(tree).await)? else { return Ok(()) };
+        let Some(Root { files, git, corrections, .. }) = unless_gone(self.object(tree).await)? else {
+            return Ok(());
+        };
         reached.insert(tree);
+        reached.extend(corrections.iter().filter_map(|(_, was, _)| crate::plan::content_of(was)));
         let mut nodes = Vec::from_iter(git.into_iter().chain([files]));
         while let Some(node) = nodes.pop() {
             if !walked.insert(node) {

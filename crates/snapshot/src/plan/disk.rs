@@ -38,6 +38,14 @@ impl Disk {
         File::open(workspace).map(Self).map_err(Error::at(workspace))
     }
 
+    pub(super) fn top(&self, name: &str) -> io::Result<Spot> {
+        Ok(Spot { folder: self.0.try_clone()?, name: name.into() })
+    }
+
+    pub(super) fn shares_device_with(&self, spot: &Spot) -> io::Result<bool> {
+        Ok(self.0.metadata()?.dev() == spot.folder.metadata()?.dev())
+    }
+
     /// `None`: something on the way is not a folder. If it `makes` the missing ones, that is an error.
     pub(super) fn spot(&self, path: &[u8], makes: bool) -> io::Result<Option<Spot>> {
         let (mut folder, mut names) = (self.0.try_clone()?, path.split(|byte| *byte == b'/'));
@@ -122,6 +130,14 @@ impl Spot {
         }
     }
 
+    /// It does nothing if nothing is here.
+    pub(super) fn move_to(&self, free: &Self) -> io::Result<()> {
+        match fs::renameat(&self.folder, &self.name, &free.folder, &free.name) {
+            Err(Errno::NOENT) => Ok(()),
+            moved => Ok(moved?),
+        }
+    }
+
     pub(super) fn set_aside(&self, suffix: &str) -> io::Result<()> {
         let mut free = [&self.name, suffix.as_bytes()].concat();
         while fs::statat(&self.folder, &free, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
@@ -141,7 +157,7 @@ impl Spot {
         fs::unlinkat(&self.folder, staging, AtFlags::empty()).ok();
         match entry {
             Entry::Folder { .. } => return Ok(fs::mkdirat(&self.folder, &self.name, Mode::RWXU)?),
-            Entry::NotKept(_) => return Err(io::Error::other("it was not kept")),
+            Entry::NotKept(_) | Entry::Moved(_) => return Err(io::Error::other("it was not kept")),
             Entry::Symlink { target } => fs::symlinkat(target, &self.folder, staging)?,
             Entry::File { mode, .. } => {
                 let old = self.open(OFlags::RDONLY).ok().map(|old| old.metadata()).transpose()?;

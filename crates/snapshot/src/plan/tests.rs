@@ -57,6 +57,27 @@ async fn a_plan_cut_off_anywhere_is_finished() {
 }
 
 #[tokio::test]
+async fn a_move_cut_off_anywhere_is_finished() {
+    for reached in 0..3 {
+        let bench = Bench::new();
+        let from = bench.workspace.join("web/.git");
+        fs::create_dir_all(&from).and_then(|()| fs::write(from.join("HEAD"), "head")).unwrap();
+        let identity = Identity::at(&from).unwrap();
+        let (moved, folder) = (Some(Entry::Moved(identity)), Some(Entry::Folder { mode: 0o755 }));
+        let steps = [("app/.git", None, moved.clone()), ("web", folder, None), ("web/.git", moved, None)];
+        let plan = bench.keep(&steps).await.unwrap();
+        match reached {
+            1 => fs::rename(from, bench.workspace.join(identity.staging())).unwrap(),
+            2 => bench.snapshots.carry_out(plan).await.unwrap(),
+            _ => {}
+        }
+        bench.snapshots.carry_out(plan).await.unwrap();
+        assert_eq!(bench.read(b"app/.git/HEAD"), "head");
+        assert_eq!(fs::read_dir(&bench.workspace).unwrap().count(), 1);
+    }
+}
+
+#[tokio::test]
 async fn unexpected_content_is_saved_and_named() {
     let bench = Bench::new();
     let plan = bench.keep(&[("f", bench.file("old").await, bench.file("new").await)]).await.unwrap();
