@@ -44,16 +44,22 @@ impl Host {
         Collect { dry_run, keep_days }: Collect,
     ) -> Result<DiskReport, RpcError> {
         let Collector { store, requests } = &self.collector;
+        let alone = async {
+            let alone = requests.write().await;
+            // A turn that has just answered may still be closing its sandbox.
+            while !self.turns.is_empty() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            alone
+        };
         let _alone = if dry_run {
             None
         } else {
-            Some(tokio::time::timeout(REQUEST_PATIENCE, requests.write()).await.map_err(|_| busy())?)
+            Some(tokio::time::timeout(REQUEST_PATIENCE, alone).await.map_err(|_| busy())?)
         };
         // A turn that starts with no request, as when a job ends, stores something, and the sweep then refuses.
         let moment = store.moment();
-        if !dry_run && !self.turns.is_empty() {
-            return Err(busy());
-        }
+
         let cutoff = now().saturating_sub(u64::from(keep_days) * DAY_MS);
         let reached =
             self.snapshots.reached(store, cutoff).await.map_err(|error| Code::STORAGE.because(error))?;

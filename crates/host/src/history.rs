@@ -35,14 +35,14 @@ impl Host {
             settings: session.settings.clone().map(|settings| Settings {
                 mode: session.chosen.mode.unwrap_or(settings.mode),
                 model: session.chosen.model.clone().unwrap_or(settings.model),
-graph: session.chosen.graph.unwrap_or(settings.graph),
+                graph: session.chosen.graph.unwrap_or(settings.graph),
                 ..settings
             }),
             prompts: session.prompts(),
             parked: session.parked(),
             unsent: session.unsent.clone(),
             spending: session.spending,
-graph: session.graph.clone(),
+            graph: session.graph.clone(),
             tasks: session.state.get(TASKS).map(|tasks| tasks.value.clone()).unwrap_or_default(),
         });
         // What was only staged is shown to nobody.

@@ -23,19 +23,13 @@ type Stock = (Vec<Arc<dyn Shelf>>, Vec<String>);
 
 impl Mcp {
     /// It starts the servers, and waits for none.
-    pub fn shelves(
-        &self,
-        config: &Config,
-        state_root: &Path,
-        workspace: &Path,
-        env: &Env,
-    ) -> Result<Stock, RpcError> {
+    pub fn shelves(&self, config: &Config, state_root: &Path, workspace: &Path, env: &Env) -> Stock {
         let (servers, mut warnings) = self.0.servers(config, state_root, workspace, env);
         for server in &servers {
             warnings.extend(server.failure().as_ref().map(McpError::to_string));
             server.wake();
         }
-        Ok((servers.into_iter().map(|server| server.shelf()).collect(), warnings))
+        (servers.into_iter().map(|server| server.shelf()).collect(), warnings)
     }
 
     pub async fn prompts(

@@ -89,7 +89,7 @@ impl Host {
             let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));
 
             let (root, workspace, env) = (&host.real_root, &settings.workspace, &caller.env);
-            let (servers, server_warnings) = host.mcp.shelves(&config, root, workspace, env)?;
+            let (servers, server_warnings) = host.mcp.shelves(&config, root, workspace, env);
             let (mut briefings, file_warnings) =
                 instructions::briefings(root, workspace, env, &policy, settings.context_window);
             warnings.extend(server_warnings.into_iter().chain(file_warnings));
