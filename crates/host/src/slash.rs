@@ -16,7 +16,7 @@ impl Host {
     ) -> Result<Vec<SlashCommand>, RpcError> {
         let (root, env) = (&self.real_root, &caller.env);
         let (config, policy) = block_in_place(|| self.reading_policy(&workspace, env))?;
-        let mut commands = block_in_place(|| instructions::commands(root, policy.workspace(), env, &policy));
+        let mut commands = block_in_place(|| instructions::commands(policy.workspace(), env, &policy));
         commands.extend(self.mcp.prompts(&config, root, policy.workspace(), env).await);
         Ok(commands)
     }
@@ -29,8 +29,7 @@ impl Host {
         let (name, arguments) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
         let (root, env, arguments) = (&self.real_root, &caller.env, arguments.trim());
         let (config, policy) = block_in_place(|| self.reading_policy(&workspace, env))?;
-        match block_in_place(|| instructions::expand(root, policy.workspace(), env, &policy, name, arguments))
-        {
+        match block_in_place(|| instructions::expand(policy.workspace(), env, &policy, name, arguments)) {
             Some(message) => Ok(Some(message)),
             None => self.mcp.expand(&config, root, policy.workspace(), env, name, arguments).await,
         }

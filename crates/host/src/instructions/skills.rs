@@ -121,12 +121,7 @@ pub(super) fn list(env: &Env, sources: &mut Sources, room: usize) -> String {
     briefing
 }
 
-pub(crate) fn commands(
-    _state_root: &Path,
-    workspace: &Path,
-    env: &Env,
-    policy: &Policy,
-) -> Vec<SlashCommand> {
+pub(crate) fn commands(workspace: &Path, env: &Env, policy: &Policy) -> Vec<SlashCommand> {
     let command = |skill: Skill| SlashCommand {
         arguments: one_line(&skill.field("argument-hint").unwrap_or_default(), MAX_NAME_CHARS),
         name: skill.name,
@@ -137,7 +132,6 @@ pub(crate) fn commands(
 
 /// The message that `/name arguments` stands for.
 pub(crate) fn expand(
-    _state_root: &Path,
     workspace: &Path,
     env: &Env,
     policy: &Policy,

@@ -131,9 +131,13 @@ fn the_nearer_skill_wins_and_expands_with_its_arguments() {
         "{list}"
     );
     assert_eq!(list.lines().count(), 3);
-    let names: Vec<_> = tree.with(commands).into_iter().map(|command| command.name).collect();
+    let names: Vec<_> = tree
+        .with(|_, work, env, policy| commands(work, env, policy))
+        .into_iter()
+        .map(|command| command.name)
+        .collect();
     assert_eq!(names, ["ship", "my-notes", "quiet"]);
-    let call = |name| tree.with(|state, work, env, policy| expand(state, work, env, policy, name, "v2"));
+    let call = |name| tree.with(|_, work, env, policy| expand(work, env, policy, name, "v2"));
     let message = call("Ship").unwrap();
     assert!(message.starts_with("/ship v2\n") && message.ends_with(">\nTag v2.\n</skill>"), "{message}");
     assert_eq!(call("../s"), None);

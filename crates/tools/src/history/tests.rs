@@ -129,7 +129,13 @@ async fn a_search_finds_each_event_once_in_any_case_and_never_itself() {
 #[tokio::test]
 async fn a_cut_command_points_to_its_file() {
     let output = Output::ok("1\n[9 bytes left out. Read the output in /spool/c1]\n7");
-    let bench = bench([Fact::FunctionResponse { call: CallId::nth(1), output, seen: None, whole: None }]);
+    let bench = bench([Fact::FunctionResponse {
+        call: CallId::nth(1),
+        output,
+        seen: None,
+        snapshot: None,
+        whole: None,
+    }]);
     let text = bench.call(&*history_tool(), json!({"call": "c1"})).await.text;
     assert!(text.ends_with("left out. Read them in /spool/c1]"), "{text}");
 }
