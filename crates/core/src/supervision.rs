@@ -192,7 +192,7 @@ impl Session {
     }
 
     /// Asks every task that is not settled to stop.
-    pub(crate) fn stop_tasks(&self) -> Vec<Fact> {
+    pub fn stop_tasks(&self) -> Vec<Fact> {
         self.graph.tasks.iter().rev().filter(|task| !task.is_settled()).filter_map(stop).collect()
     }
 

@@ -87,11 +87,14 @@ pub(crate) async fn schedule(
 impl Journal {
     /// Stops the tasks of an interrupted turn and saves their work, so that the turn can end with no run.
     pub async fn stop_tasks(self: &Arc<Self>, children: Arc<dyn Children>) -> Result<(), Halted> {
-        let left = self.read(|session| {
-            let running = session.graph.running().filter(|_| session.check_free().is_ok());
-            running.filter_map(|task| attempt_of(session, &self.id, task)).collect::<Vec<_>>()
-        });
-        for (task, known) in left {
+        let left = self.decide(|draft| {
+            draft.session.check_free().ok()?;
+            draft.stage(draft.session.stop_tasks());
+            let running = draft.session.graph.running();
+            Some(running.filter_map(|task| attempt_of(&draft.session, &self.id, task)).collect::<Vec<_>>())
+        })?;
+        self.commit().await?;
+        for (task, known) in left.unwrap_or_default() {
             let signals = Signals { stop: CancellationToken::new(), leave: CancellationToken::new() };
             signals.stop.cancel();
             attempt(self.clone(), children.clone(), task, known, signals).await?;

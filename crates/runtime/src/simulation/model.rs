@@ -38,7 +38,8 @@ fn closed_in(text: &str) -> Vec<Job> {
         result.is_some_and(|result| closes_job(result.lines().next().unwrap_or_default()))
     });
     // A task that ended with its turn is reported with no result.
-    let stopped = text.lines().filter_map(|line| line.rsplit_once("task-")?.1.strip_suffix(": stopped"));
+    let stopped =
+        text.lines().filter_map(|line| Some(line.rsplit_once("task-")?.1.split_once(": stopped")?.0));
     closed.map(|(job, _)| job).chain(stopped).map(|job| job.parse().unwrap()).collect()
 }
 
