@@ -249,7 +249,8 @@ impl Person {
         let prefix = Prefix {
             settings: rutter_models::settings(&origin, "http://127.0.0.1/v1", &Default::default(), "key"),
             system: "s".into(),
-            tools: tools.iter().map(|tool| tool.spec().clone()).collect(),
+            // The model reads no schema, and encoding them all would take half of the time.
+            tools: vec![tools[0].spec().clone()],
             encoder: rutter_models::ENCODER,
             origin,
         };

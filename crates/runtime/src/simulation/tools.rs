@@ -1,7 +1,7 @@
 //! A tool for each reach and recovery policy, one that needs approval, and one for versioned state.
 //! They act on the simulated world.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use rutter_core::{
@@ -15,6 +15,7 @@ use super::world::{Failed, Flaw, Job, Life, World};
 use crate::Aftermath;
 
 pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
+    static GRAPH: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(rutter_tools::graph_tools);
     let tool = |name: &str| {
         let spec =
             ToolSpec { name: name.into(), description: String::new(), parameters: json!({"type": "object"}) };
@@ -23,7 +24,7 @@ pub fn all(life: &Arc<Life>, session: &SessionId) -> Vec<Arc<dyn Tool>> {
     ["Look", "Search", "Change", "Command", "Guarded", "Ask", "Count", "Cell", "Apply"]
         .map(tool)
         .into_iter()
-        .chain(rutter_tools::graph_tools())
+        .chain(GRAPH.iter().cloned())
         .collect()
 }
 
