@@ -225,6 +225,12 @@ fn results_are_true(world: &World, id: &SessionId, events: &[Event], happened: i
                 world.require(happened(job), format_args!("task {job} is said to be done, and is not"));
                 settled.insert(job);
             }
+            // The cancel or the message that stopped it may have been lost, and the turn resumed.
+            Fact::TaskChanged { task, change: TaskChange::Ended { state: TaskState::Stopped, .. } }
+                if world.state().met.contains("stopped tasks") =>
+            {
+                settled.insert(task.as_str().trim_start_matches("task-").parse().unwrap());
+            }
             Fact::Compacted(_) => met.push("compacted"),
             Fact::SummaryResponse { problem: Some(_), .. } => met.push("useless summary"),
             Fact::CallParked { call, .. } if nested.contains(call) => met.push("nested call parked"),

@@ -231,6 +231,7 @@ impl Person {
     async fn stop_tasks(&mut self) -> Result<(), Error> {
         if !self.journal.read(|session| session.is_running()) {
             self.await_runs().await;
+            self.life.world.state().met.insert("stopped tasks".into());
             self.journal.stop_tasks(self.workers()).await?;
         }
         Ok(())
