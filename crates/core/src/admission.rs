@@ -1,5 +1,6 @@
 //! What a session accepts from outside, and when a run may start.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -48,7 +49,7 @@ pub enum Refusal {
     QueueFull,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ParkedCall {
     pub call: CallId,
     pub name: String,

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -30,14 +31,14 @@ keywords! {
 }
 
 /// Who wrote a reply. Reasoning, call ids and opaque fields go back to the same origin only.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     pub provider: String,
     pub protocol: Protocol,
     pub model: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
@@ -46,7 +47,7 @@ pub struct ToolSpec {
 }
 
 /// All of a request but the conversation. With the [`Item`]s it fixes every byte that is sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Prefix {
     pub origin: Origin,
     pub system: String,
@@ -58,7 +59,7 @@ pub struct Prefix {
 }
 
 /// A picture that was made small enough for every provider when it entered.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     pub blob: Digest,
     pub media_type: String,
@@ -66,7 +67,7 @@ pub struct Image {
 }
 
 /// One piece of a reply, in the order it came. `opaque` is whatever else its origin wants back.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Block {
     Text {
@@ -108,7 +109,7 @@ keywords! {
 }
 
 /// Token counts. `input` is the whole prompt: `cached` and `cache_write` are parts of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub input_tokens: u64,
     pub cached_tokens: u64,
@@ -134,7 +135,7 @@ impl AddAssign for Usage {
 }
 
 /// A piece of a reply that is still arriving. It is no event and may be dropped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Delta {
     Text {
@@ -164,7 +165,7 @@ keywords! {
 pub const MAX_RESULT_BYTES: usize = 50_000;
 
 /// A call's result as the model sees it. `text` is never blank.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Output {
     pub status: CallStatus,
     pub text: String,

@@ -1,5 +1,6 @@
 //! The events of a session's log: the only truth.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ use crate::{
     TaskChange, TaskId, TurnOptions, Usage,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub seq: Seq,
     pub at: Millis,
@@ -21,7 +22,7 @@ pub struct Event {
     pub fact: Fact,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Fact {
     SessionCreated {
@@ -192,7 +193,7 @@ pub enum Fact {
     },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -208,7 +209,7 @@ pub struct Message {
 }
 
 /// What recovery may conclude about a call that has a T1 and no T2.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "policy", rename_all = "snake_case")]
 pub enum Recovery {
     /// It is read-only or idempotent.
@@ -231,7 +232,7 @@ pub enum Recovery {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Probe {
     /// The file's real path.
     pub path: String,
@@ -257,7 +258,7 @@ impl Recovery {
 }
 
 /// How much of a file's content the model has been shown, or has written itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Seen {
     /// The file's real path.
     pub path: String,
@@ -271,13 +272,13 @@ pub struct Seen {
 pub const TASKS: &str = "tasks";
 
 /// A value that changes only by compare-and-swap. Version 0 is the null that every key starts with.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Versioned {
     pub version: u64,
     pub value: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "drop", rename_all = "snake_case")]
 pub enum Repair {
     /// All reasoning so far.
@@ -300,7 +301,7 @@ keywords! {
 }
 
 /// What the outside may put in a session's inbox.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Input {
     Message(Message),

@@ -1,5 +1,6 @@
 //! A supervisor's plan: tasks, what each waits for, and what became of it. It schedules, and nothing else.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::session::{Checked, require};
@@ -18,7 +19,7 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskSpec {
     pub id: TaskId,
     pub prompt: String,
@@ -42,7 +43,7 @@ keywords! {
 }
 
 /// What one attempt of a task changed in its private copy.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Work {
     pub task: TaskId,
     /// The event that began the attempt, which names it and orders it after what it built on.
@@ -51,7 +52,7 @@ pub struct Work {
     pub result: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub spec: TaskSpec,
     pub state: TaskState,
@@ -74,7 +75,7 @@ pub struct Task {
     pub ended_at: Millis,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
     /// Each after all that it depends on.
     pub tasks: Vec<Task>,
@@ -83,7 +84,7 @@ pub struct Graph {
 }
 
 /// What happens to one task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum TaskChange {
     Planned {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -24,7 +25,7 @@ keywords! {
 }
 
 /// The workspace around one call that could change it. A snapshot that is `None` could not be taken.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Span {
     pub call: CallId,
     pub before: Option<Digest>,
@@ -62,7 +63,7 @@ struct View {
 }
 
 /// An undo or redo whose files are being written. It is carried through, after a crash too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Restore {
     pub direction: Direction,
     /// What to write, and all that it overwrites.

@@ -1,5 +1,6 @@
 //! Where the tokens of a request go.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Block, Item, Session, ToolSpec};
@@ -9,7 +10,7 @@ const IMAGE_TOKENS: u64 = 2000;
 /// What a message or a call costs besides its text.
 const ITEM_TOKENS: u64 = 12;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextShare {
     pub what: String,
     /// An estimate, scaled to what the provider last counted.

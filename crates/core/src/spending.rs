@@ -1,11 +1,12 @@
 //! What a session has used of its model.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Usage;
 
 /// Millionths of a US dollar for a million tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Price {
     pub input: u64,
     pub cached: u64,
@@ -13,7 +14,7 @@ pub struct Price {
     pub output: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spending {
     pub usage: Usage,
     /// Millionths of a US dollar, for the replies whose price was known.

@@ -1,9 +1,10 @@
 //! Turns, and what taking them back does to files.
 
 use rutter_core::text::printable;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnEntry {
     /// From 1, among the turns that are not undone.
     pub number: u64,
@@ -16,7 +17,7 @@ pub struct TurnEntry {
 }
 
 /// Its text comes from files and their names, so it is not yet fit for a terminal.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     pub files: Vec<FileChange>,
     /// How many more files there are than are listed.
@@ -34,14 +35,14 @@ pub struct Changes {
     pub resumed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FileChange {
     /// From the workspace, and quoted as git would if it is odd.
     pub path: String,
     pub action: FileAction,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FileAction {
     Create,

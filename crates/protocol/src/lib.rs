@@ -6,6 +6,7 @@ mod launch;
 mod methods;
 mod root;
 mod rpc;
+mod schema;
 pub mod view;
 
 pub use changes::*;

@@ -9,41 +9,30 @@ use rutter_core::{
     CallId, Decision, Delta, Digest, Direction, Env, Event, Grant, Graph, Head, Image, InputId, Job, Message,
     ParkedCall, Prompt, Seq, SessionId, Settings, Spending, Summary, TurnOptions, Unsent,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Binary, Changes, Method, TurnEntry};
+use crate::schema::methods;
+use crate::{Binary, Changes, TurnEntry};
 
 /// Changes only when an older peer could misunderstand. `host/status` and `host/stop` never change.
 pub const PROTOCOL_VERSION: u32 = 1;
 
-macro_rules! methods {
-    ($($(#[$doc:meta])* $name:literal: $params:ident { $($fields:tt)* } -> $reply:ty;)+) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug, Serialize, Deserialize)]
-        pub struct $params { $($fields)* }
-
-        impl Method for $params {
-            const NAME: &str = $name;
-            type Reply = $reply;
-        }
-    )+};
-}
-
 methods! {
-    "host/status": GetStatus {} -> HostStatus;
+    Watch "host/status": GetStatus {} -> HostStatus;
 
     /// Replies whether the Host is stopping. Running turns are interrupted, and can be resumed.
-    "host/stop": StopHost {
+    Local "host/stop": StopHost {
         /// Only if no turn runs and no other client is connected.
         #[serde(default)]
         pub if_idle: bool,
     } -> bool;
 
     /// Removes what no log needs, and the snapshots of old turns. It is refused while a turn runs.
-    "host/gc": Collect { pub dry_run: bool, pub keep_days: u32 } -> DiskReport;
+    Control "host/gc": Collect { pub dry_run: bool, pub keep_days: u32 } -> DiskReport;
 
     /// Starts a turn, or is refused while one runs. It subscribes the caller from the turn's start.
-    "turn/start": StartTurn {
+    Control "turn/start": StartTurn {
         /// `None` opens a new session.
         pub session: Option<SessionId>,
         pub id: InputId,
@@ -52,7 +41,7 @@ methods! {
     } -> Started;
 
     /// Continues an interrupted turn. It subscribes the caller from the new run's start.
-    "turn/resume": ResumeTurn {
+    Control "turn/resume": ResumeTurn {
         pub session: SessionId,
         #[serde(default)]
         pub options: TurnOptions,
@@ -60,7 +49,7 @@ methods! {
     } -> Started;
 
     /// Replies once every call has settled.
-    "turn/cancel": CancelTurn {
+    Control "turn/cancel": CancelTurn {
         pub session: SessionId,
         pub id: InputId,
         /// The last event that the caller has seen. A turn that started later is spared.
@@ -68,7 +57,7 @@ methods! {
     } -> ();
 
     /// The Host decides what becomes of the message. It is on disk before the reply.
-    "message/submit": Submit {
+    Control "message/submit": Submit {
         pub session: Option<SessionId>,
         pub id: InputId,
         pub message: Message,
@@ -76,10 +65,10 @@ methods! {
     } -> Submitted;
 
     /// Takes back a message, named by the `seq` of its event, that the model has not been sent.
-    "message/withdraw": Withdraw { pub session: SessionId, pub id: InputId, pub message: Seq } -> ();
+    Control "message/withdraw": Withdraw { pub session: SessionId, pub id: InputId, pub message: Seq } -> ();
 
     /// Records a person's decision on a parked call.
-    "call/resolve": Resolve {
+    Control "call/resolve": Resolve {
         pub session: SessionId,
         pub id: InputId,
         pub call: CallId,
@@ -87,10 +76,10 @@ methods! {
     } -> ();
 
     /// Where the session stands now. It loads and recovers the session.
-    "session/state": GetState { pub session: SessionId } -> State;
+    Watch "session/state": GetState { pub session: SessionId } -> State;
 
     /// The turn then goes on, with `caller`'s environment if its own is gone.
-    "prompt/approve": Approve {
+    Control "prompt/approve": Approve {
         pub session: SessionId,
         pub id: InputId,
         pub approval: Seq,
@@ -100,7 +89,7 @@ methods! {
         pub caller: Caller,
     } -> ();
 
-    "prompt/answer": Answer {
+    Control "prompt/answer": Answer {
         pub session: SessionId,
         pub id: InputId,
         pub call: CallId,
@@ -108,13 +97,13 @@ methods! {
         pub caller: Caller,
     } -> ();
 
-    "job/list": ListJobs { pub session: SessionId } -> Vec<Job>;
+    Watch "job/list": ListJobs { pub session: SessionId } -> Vec<Job>;
 
-    "job/stop": StopJob { pub session: SessionId, pub job: CallId } -> ();
+    Control "job/stop": StopJob { pub session: SessionId, pub job: CallId } -> ();
 
     /// Most recently used first.
     #[derive(Default)]
-    "session/list": ListSessions {
+    Watch "session/list": ListSessions {
         pub workspace: Option<PathBuf>,
         pub limit: Option<u32>,
         /// Only sessions whose text holds all of these words, in any letter case.
@@ -127,40 +116,40 @@ methods! {
         pub hide_tasks: bool,
     } -> Vec<Listed>;
 
-    "session/rename": Rename { pub session: SessionId, pub id: InputId, pub title: String } -> ();
+    Control "session/rename": Rename { pub session: SessionId, pub id: InputId, pub title: String } -> ();
 
     /// Takes the mode, from the next step on, and the model, from the next turn. Check them with `turn/preview`.
-    "session/configure": Configure { pub session: SessionId, pub id: InputId, pub options: TurnOptions } -> ();
+    Control "session/configure": Configure { pub session: SessionId, pub id: InputId, pub options: TurnOptions } -> ();
 
-    "session/archive": Archive { pub session: SessionId, pub id: InputId, pub archived: bool } -> ();
+    Control "session/archive": Archive { pub session: SessionId, pub id: InputId, pub archived: bool } -> ();
 
     /// For good. It is refused while a turn runs.
-    "session/delete": Delete { pub session: SessionId } -> ();
+    Control "session/delete": Delete { pub session: SessionId } -> ();
 
     /// The turns that are not undone, oldest first.
-    "session/turns": ListTurns { pub session: SessionId } -> Vec<TurnEntry>;
+    Watch "session/turns": ListTurns { pub session: SessionId } -> Vec<TurnEntry>;
 
     /// What undoing or redoing this many turns, one after another, would do. It changes nothing.
-    "session/changes": GetChanges { pub session: SessionId, pub direction: Direction, pub turns: u64 } -> Changes;
+    Watch "session/changes": GetChanges { pub session: SessionId, pub direction: Direction, pub turns: u64 } -> Changes;
 
     /// Undoes or redoes one turn, files and conversation. With a conflict it is refused, and changes nothing.
     /// The reply has no diff.
-    "session/restore": RestoreTurn { pub session: SessionId, pub direction: Direction } -> Changes;
+    Control "session/restore": RestoreTurn { pub session: SessionId, pub direction: Direction } -> Changes;
 
     /// A new session that shares the history through `turn`, by default the last that has ended.
-    "session/fork": Fork { pub session: SessionId, pub turn: Option<u64> } -> SessionId;
+    Control "session/fork": Fork { pub session: SessionId, pub turn: Option<u64> } -> SessionId;
 
     /// Puts back the objects and refs that the session's turns deleted from `.git`. Replies with what it put back.
-    "session/restore_git": RestoreGit { pub session: SessionId } -> Vec<String>;
+    Control "session/restore_git": RestoreGit { pub session: SessionId } -> Vec<String>;
 
     /// The end of the log, at once however long it is.
-    "session/head": GetHead { pub session: SessionId } -> Head;
+    Watch "session/head": GetHead { pub session: SessionId } -> Head;
 
     /// Where the tokens of the next request would go.
-    "session/context": GetContext { pub session: SessionId } -> Vec<ContextShare>;
+    Watch "session/context": GetContext { pub session: SessionId } -> Vec<ContextShare>;
 
     /// What a turn with these options would run with, or why it could not start. It changes nothing.
-    "turn/preview": Preview {
+    Control "turn/preview": Preview {
         pub session: Option<SessionId>,
         #[serde(default)]
         pub options: TurnOptions,
@@ -168,43 +157,43 @@ methods! {
     } -> Settings;
 
     /// The skills and MCP prompts that a message may start with, as `/name`.
-    "command/list": ListCommands { pub workspace: PathBuf, pub caller: Caller } -> Vec<SlashCommand>;
+    Control "command/list": ListCommands { pub workspace: PathBuf, pub caller: Caller } -> Vec<SlashCommand>;
 
     /// The message that `/name arguments` stands for. `None`: the text names no such command.
-    "command/expand": ExpandCommand { pub workspace: PathBuf, pub text: String, pub caller: Caller } -> Option<String>;
+    Control "command/expand": ExpandCommand { pub workspace: PathBuf, pub text: String, pub caller: Caller } -> Option<String>;
 
     /// Asks each usable provider, which can take ten seconds.
-    "model/list": ListModels { pub provider: Option<String>, pub caller: Caller } -> Models;
+    Control "model/list": ListModels { pub provider: Option<String>, pub caller: Caller } -> Models;
 
     /// Notifies the caller of every event after `after`, once each and in order, and of deltas.
-    "session/subscribe": Subscribe { pub session: SessionId, pub after: Seq } -> ();
+    Watch "session/subscribe": Subscribe { pub session: SessionId, pub after: Seq } -> ();
 
-    "session/unsubscribe": Unsubscribe { pub session: SessionId } -> ();
+    Watch "session/unsubscribe": Unsubscribe { pub session: SessionId } -> ();
 
     /// The next page of events. It reads a damaged log too.
-    "session/events": ReadEvents { pub session: SessionId, pub after: Seq } -> Page;
+    Watch "session/events": ReadEvents { pub session: SessionId, pub after: Seq } -> Page;
 
     /// Checks the digest chain, causality and blobs.
-    "session/verify": Verify { pub session: SessionId } -> Head;
+    Watch "session/verify": Verify { pub session: SessionId } -> Head;
 
     /// The exact body of a model request, counted from 1.
-    "session/request": RebuildRequest { pub session: SessionId, pub number: u64 } -> String;
+    Watch "session/request": RebuildRequest { pub session: SessionId, pub number: u64 } -> String;
 
     /// The next page of events as they are stored. An empty page is the last.
-    "session/records": ReadRecords { pub session: SessionId, pub after: Seq } -> Vec<StoredRecord>;
+    Watch "session/records": ReadRecords { pub session: SessionId, pub after: Seq } -> Vec<StoredRecord>;
 
     /// Stores a whole log, all or nothing. Its blobs must have been put.
-    "session/import": Import { pub session: SessionId, pub records: Vec<StoredRecord> } -> ();
+    Control "session/import": Import { pub session: SessionId, pub records: Vec<StoredRecord> } -> ();
 
-    "blob/get": GetBlob { pub digest: Digest } -> Binary;
+    Watch "blob/get": GetBlob { pub digest: Digest } -> Binary;
 
-    "blob/put": PutBlob { pub bytes: Binary } -> Digest;
+    Control "blob/put": PutBlob { pub bytes: Binary } -> Digest;
 
     /// Shrinks and stores a picture for a message.
-    "image/put": PutImage { pub bytes: Binary } -> Image;
+    Control "image/put": PutImage { pub bytes: Binary } -> Image;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "params")]
 pub enum Notification {
     #[serde(rename = "session/event")]
@@ -217,13 +206,14 @@ pub enum Notification {
 }
 
 /// Where a local client stands. It is held in memory for the turn, and never logged.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct Caller {
     pub directory: PathBuf,
     pub env: Env,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostStatus {
     pub pid: u32,
     pub version: String,
@@ -234,20 +224,20 @@ pub struct HostStatus {
     pub running_turns: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Started {
     pub session: SessionId,
     /// The `seq` of the event that started the run.
     pub run: Seq,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     pub session: SessionId,
     pub delivery: Delivery,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
     Started,
@@ -257,7 +247,7 @@ pub enum Delivery {
     Duplicate,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub id: SessionId,
     #[serde(flatten)]
@@ -267,7 +257,7 @@ pub struct Listed {
     pub excerpt: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct State {
     /// The last event that it takes in.
     pub seq: Seq,
@@ -285,7 +275,7 @@ pub struct State {
     pub tasks: serde_json::Value,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Page {
     pub events: Vec<Arc<Event>>,
     /// Why some events of this page are left out.
@@ -294,7 +284,7 @@ pub struct Page {
     pub after: Option<Seq>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StoredRecord {
     pub seq: Seq,
     pub digest: Digest,
@@ -305,14 +295,14 @@ pub struct StoredRecord {
     pub blobs: Vec<Digest>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Models {
     pub models: Vec<ModelEntry>,
     /// For each provider that should have answered and did not, why.
     pub problems: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelEntry {
     /// `provider/model`.
     pub name: String,
@@ -321,7 +311,7 @@ pub struct ModelEntry {
     pub current: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SlashCommand {
     /// With no slash.
     pub name: String,
@@ -331,7 +321,7 @@ pub struct SlashCommand {
 }
 
 /// The sizes of blobs are as compressed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskReport {
     pub conversation_bytes: u64,
     pub snapshot_bytes: u64,

@@ -1,5 +1,6 @@
-//! JSON-RPC 2.0. A frame is one line on a socket, and would be one message on a WebSocket.
+//! JSON-RPC 2.0. A frame is one line on a socket, or one message on a WebSocket.
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,9 +14,21 @@ pub fn codec() -> LinesCodec {
     LinesCodec::new_with_max_length(MAX_FRAME_BYTES)
 }
 
+/// What a client may ask. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Read sessions.
+    Watch,
+    Control,
+    /// Only on the Unix socket.
+    Local,
+}
+
 /// The parameters of a request, tied to its name and its result.
 pub trait Method: Serialize + DeserializeOwned {
     const NAME: &str;
+    const ACCESS: Access;
     type Reply: Serialize + DeserializeOwned;
 }
 
@@ -72,7 +85,7 @@ pub fn encode_notification(notification: &crate::Notification) -> serde_json::Re
 }
 
 /// `message` is for a person: it names the cause and the next step.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct RpcError {
     pub code: Code,
@@ -80,7 +93,7 @@ pub struct RpcError {
 }
 
 /// Open, so that a client can show an error from a newer Host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Code(pub i32);
 
 impl Code {
@@ -108,8 +121,8 @@ impl Code {
 }
 
 /// Bytes, as base64.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Binary(pub Vec<u8>);
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+pub struct Binary(#[schemars(with = "String")] pub Vec<u8>);
 
 impl Serialize for Binary {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
