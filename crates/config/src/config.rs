@@ -29,6 +29,7 @@ pub struct Config {
     pub(crate) providers: Vec<Provider>,
     pub(crate) sandbox: Settings,
     pub(crate) mcp: Vec<McpServer>,
+    pub(crate) environment: Env,
 }
 
 /// All that a turn needs to reach its model.
@@ -58,6 +59,7 @@ impl Config {
             providers: PRESETS.iter().map(Provider::from).collect(),
             sandbox: Settings::default(),
             mcp: Vec::new(),
+            environment: Env::default(),
         };
         parse::apply(Source { path: &config.path(), text }, &mut config)?;
         Ok(config)

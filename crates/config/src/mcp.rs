@@ -89,7 +89,7 @@ impl McpServer {
     }
 }
 
-fn fill(mut text: &str, variables: &Env) -> Result<String, String> {
+pub(crate) fn fill(mut text: &str, variables: &Env) -> Result<String, String> {
     let mut filled = String::new();
     while let Some((before, after)) = text.split_once("${")
         && let Some((inside, rest)) = after.split_once('}')

@@ -6,7 +6,7 @@ use rutter_core::Price;
 use rutter_models::{Secret, Tuning};
 
 use crate::fields::{Field, Source, looks_like_a_secret};
-use crate::{Config, ConfigError, Provider, mcp};
+use crate::{Config, ConfigError, Provider, environment, mcp};
 
 const MAX_PROVIDERS: usize = 256;
 pub(crate) const MAX_TOKENS: u64 = 1_000_000_000;
@@ -26,6 +26,7 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             "graph_token_budget" => config.graph_token_budget = field.count(MAX_BUDGET)?,
             "providers" => providers(&field, &mut config.providers)?,
             "mcp" => config.mcp = mcp::read(&field)?,
+            "environment" => config.environment = environment::read(&field)?,
             "sandbox" => {
                 if let Some(unknown) = config.sandbox.read(&field)?.into_iter().next() {
                     return Err(unknown);
@@ -33,7 +34,8 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             }
             _ => {
                 return Err(field.unknown(
-                    "model, effort, unattended_token_budget, graph_token_budget, providers, sandbox, mcp",
+                    "model, effort, unattended_token_budget, graph_token_budget, providers, sandbox, mcp, \
+                     environment",
                 ));
             }
         }

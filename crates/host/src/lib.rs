@@ -19,6 +19,7 @@ mod models;
 mod prepare;
 mod recorder;
 mod serve;
+mod settings;
 mod slash;
 mod slot;
 mod subscription;
