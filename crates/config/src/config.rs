@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rutter_core::text::{one_line, printable};
-use rutter_core::{Effort, Env, Origin};
+use rutter_core::{Effort, Env, Origin, Protocol};
 use rutter_models::{Endpoint, Secret, Tuning};
 
 use crate::fields::Source;
 use crate::presets::PRESETS;
 use crate::sandbox::Settings;
-use crate::{ConfigError, McpServer, Provider, files, parse};
+use crate::{BaseUrl, ConfigError, McpServer, Provider, ProviderName, files, parse};
 
 pub(crate) const FILE: &str = "config.toml";
 const UNATTENDED_TOKEN_BUDGET: u64 = 5_000_000;
@@ -87,6 +87,21 @@ impl Config {
             let known: Vec<_> = self.providers.iter().map(|provider| provider.name.as_str()).collect();
             ConfigError::UnknownProvider { name: one_line(name, 64), known: known.join(", ") }
         })
+    }
+
+    /// A provider to set up: a known one with these changes, or a new one, which needs an address.
+    pub fn candidate(
+        &self,
+        name: ProviderName,
+        base_url: Option<BaseUrl>,
+        protocol: Option<Protocol>,
+    ) -> Result<Provider, ConfigError> {
+        let provider = match (self.provider(name.as_str()), base_url) {
+            (known, None) => known?.clone(),
+            (Ok(known), Some(base_url)) => known.clone().at(base_url),
+            (Err(_), Some(base_url)) => Provider::new(name, Protocol::OpenAiChat, base_url),
+        };
+        Ok(Provider { protocol: protocol.unwrap_or(provider.protocol), ..provider })
     }
 
     /// Resolves `model`, or else [`Self::current`]. A key in the keyring makes this block.

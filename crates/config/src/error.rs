@@ -12,6 +12,8 @@ pub enum ConfigError {
     Write { path: PathBuf, cause: io::Error },
     #[error("{}, line {line}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
+    #[error("nothing was saved: {0}")]
+    Refused(String),
     #[error("a sandbox rule starts with `~`, but HOME is not set to an absolute path; set it")]
     NoHome,
     #[error("no model is set up; run `rutter setup`, or set a key such as ANTHROPIC_API_KEY")]
@@ -32,6 +34,10 @@ pub enum ConfigError {
         "the keyring did not give the key of {provider} ({cause}); unlock it, or run `rutter setup --no-keyring`"
     )]
     Keyring { provider: String, cause: String },
+    #[error(
+        "Rutter has forgotten the key, but the keyring kept it ({0}); delete its `rutter` entry yourself"
+    )]
+    KeyringKept(String),
     #[error("{} is damaged; delete it and run `rutter setup`", .0.display())]
     DamagedKeys(PathBuf),
 }

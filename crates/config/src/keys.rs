@@ -124,7 +124,7 @@ impl Config {
             && self.keyring(&provider.name, &base_url, move |entry| entry.set_password(&password)).is_ok();
         let stored = Stored { base_url: base_url.clone(), key: (!in_keyring).then(|| secret.0.clone()) };
         let replaced = keys.insert(provider.name.clone(), stored);
-        files::replace(&self.keys_path(), &format!("{:#}\n", serde_json::json!(keys)), None)?;
+        self.write_keys(&keys)?;
 
         if let Some(orphan) =
             replaced.filter(|old| in_keyring && old.key.is_none() && old.base_url != base_url)
@@ -133,6 +133,29 @@ impl Config {
             let _ = self.keyring(&provider.name, &orphan.base_url, |entry| entry.delete_credential());
         }
         Ok(if in_keyring { Vault::Keyring } else { Vault::File })
+    }
+
+    /// Whether a key is stored under this name, for any address.
+    pub fn has_stored_key(&self, provider: &str) -> bool {
+        self.stored_keys().is_ok_and(|keys| keys.contains_key(provider))
+    }
+
+    pub(crate) fn forget_key(&self, provider: &str) -> Result<(), ConfigError> {
+        let mut keys = self.stored_keys()?;
+        let Some(stored) = keys.remove(provider) else { return Ok(()) };
+        self.write_keys(&keys)?;
+        if stored.key.is_some() {
+            return Ok(());
+        }
+        let delete = |entry: keyring::Entry| match entry.delete_credential() {
+            Err(keyring::Error::NoEntry) => Ok(()),
+            deleted => deleted,
+        };
+        self.keyring(provider, &stored.base_url, delete).map_err(ConfigError::KeyringKept)
+    }
+
+    fn write_keys(&self, keys: &BTreeMap<String, Stored>) -> Result<(), ConfigError> {
+        files::replace(&self.keys_path(), &format!("{:#}\n", serde_json::json!(keys)), None)
     }
 
     fn stored_keys(&self) -> Result<BTreeMap<String, Stored>, ConfigError> {

@@ -6,6 +6,7 @@ mod error;
 mod fields;
 mod files;
 mod keys;
+mod mask;
 mod mcp;
 mod parse;
 mod presets;
@@ -23,4 +24,8 @@ pub use keys::{Key, KeySource, Vault};
 pub use mcp::{McpServer, PROJECT_MCP, Remote, Transport};
 pub use project::{PROJECT_CONFIG, ProjectFile};
 pub use provider::{BaseUrl, Provider, ProviderName};
+pub use sandbox::WrittenSandbox;
+pub use save::edits::{
+    add_rule, remove_key, remove_provider, remove_rule, set_default_model, set_quota, trust_server,
+};
 pub use save::{Draft, add_server, remember, remove_server};

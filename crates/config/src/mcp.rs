@@ -10,6 +10,7 @@ use std::time::Duration;
 use rutter_core::Env;
 use rutter_core::text::one_line;
 use serde::Serialize;
+use url::Url;
 
 use crate::fields::{Field, Source};
 use crate::parse::{header, variable};
@@ -54,7 +55,7 @@ impl McpServer {
     }
 
     /// Fills in `${NAME}` and `${NAME:-default}`. The error is the name of a variable that is not set.
-    fn filled(mut self, variables: &Env) -> Result<Self, String> {
+    pub fn filled(mut self, variables: &Env) -> Result<Self, String> {
         let texts: Vec<&mut String> = match &mut self.transport {
             Transport::Stdio { command, args, env } => {
                 args.iter_mut().chain(env.0.values_mut()).chain([command]).collect()
@@ -70,6 +71,18 @@ impl McpServer {
             *text = fill(text, variables)?;
         }
         Ok(self)
+    }
+
+    /// Its program or its URL's origin, which unlike arguments and paths hold no key.
+    pub fn public_target(&self) -> String {
+        match &self.transport {
+            Transport::Stdio { command, .. } => {
+                one_line(command.split([' ', '=']).next().unwrap_or_default(), 200)
+            }
+            Transport::Http(remote) => {
+                Url::parse(&remote.url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
+            }
+        }
     }
 
     /// What consent to this server allows.
@@ -176,6 +189,11 @@ impl ProjectFile {
 }
 
 impl Config {
+    /// Those of this file, as they are written.
+    pub fn own_servers(&self) -> &[McpServer] {
+        &self.mcp
+    }
+
     /// The servers for a workspace, which is a real path, by name, and warnings for the person.
     pub fn mcp_servers(&self, workspace: &Path, env: &Env) -> (Vec<McpServer>, Vec<String>) {
         let (mut servers, mut warnings) = (self.mcp.clone(), Vec::new());

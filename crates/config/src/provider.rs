@@ -53,6 +53,10 @@ impl Provider {
         Self { base_url, ..self }
     }
 
+    pub fn has_headers(&self) -> bool {
+        !self.headers.is_empty()
+    }
+
     pub fn endpoint(&self, api_key: Option<Secret>) -> Endpoint {
         let usual = if self.base_url.is_loopback() { LOOPBACK_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
         Endpoint {

@@ -4,6 +4,7 @@ mod entries;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -11,16 +12,44 @@ use rutter_core::text::one_line;
 use rutter_core::{Env, Permission};
 use rutter_sandbox::{Quotas, Rules};
 
-pub(crate) use self::entries::entry_for;
+pub(crate) use self::entries::{check_entry, entry_for};
+use crate::config::FILE;
 use crate::fields::{Field, Source};
 use crate::presets::PRESETS;
-use crate::{Config, ConfigError, McpServer, PROJECT_CONFIG, PROJECT_MCP, ProjectFile, Provider};
+use crate::{Config, ConfigError, McpServer, PROJECT_CONFIG, PROJECT_MCP, ProjectFile, Provider, files};
 
 const KEYS: &str = "allow_hosts, allow_private_hosts, allow_read, allow_write, allow_commands, \
                     allow_tools, hide, pass_env, memory_mb, processes, cpu_seconds, file_size_mb";
+pub(crate) const QUOTAS: [&str; 4] = ["memory_mb", "processes", "cpu_seconds", "file_size_mb"];
 const MAX_QUOTA: u64 = 1_000_000_000;
 const MAX_PROCESSES: u64 = 4_194_304;
 const MAX_COMPLAINTS: usize = 8;
+
+/// The user's own table by its keys, for a person to edit.
+#[derive(Debug, Default)]
+pub struct WrittenSandbox {
+    pub rules: BTreeMap<String, Vec<String>>,
+    pub quotas: BTreeMap<String, u64>,
+}
+
+impl WrittenSandbox {
+    pub fn load(state_root: &Path) -> Result<Self, ConfigError> {
+        let path = state_root.join(FILE);
+        let source = Source { path: &path, text: &files::read(&path)? };
+        let document = source.document()?;
+        let mut written = Self::default();
+        for table in source.root(document.as_item()).fields()?.iter().filter(|it| it.name == "sandbox") {
+            for field in table.fields()? {
+                if QUOTAS.contains(&field.name) {
+                    written.quotas.insert(field.name.into(), field.count(MAX_QUOTA)?);
+                } else {
+                    written.rules.insert(field.name.into(), field.list(|entry| Ok(entry.to_owned()))?);
+                }
+            }
+        }
+        Ok(written)
+    }
+}
 
 /// One table. Its paths are as they were written.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,5 +1,10 @@
 //! Writing the outcome of set-up, and lasting grants, into `config.toml`, around what the user wrote there.
 
+mod cut;
+pub(crate) mod edits;
+#[cfg(test)]
+mod tests;
+
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -24,6 +29,8 @@ pub struct Draft {
     pub model: String,
     /// Saved unless the file already gives one.
     pub context_window: Option<u64>,
+    /// It becomes the model of new sessions.
+    pub make_default: bool,
 }
 
 impl Draft {
@@ -32,7 +39,7 @@ impl Draft {
         let window = listed.iter().find(|listed| listed.id == model).and_then(|listed| listed.context_window);
         let context_window = window
             .filter(|window| (1..=MAX_TOKENS).contains(window) && provider.default_model != Some(&model));
-        Self { provider, key, model, context_window }
+        Self { provider, key, model, context_window, make_default: true }
     }
 }
 
@@ -45,8 +52,8 @@ impl Config {
         choice
     }
 
-    /// Makes `draft` the model of new sessions. A key that was entered goes to `vault` if that works,
-    /// else to the file; the result says which. The State Root must exist. This blocks.
+    /// A key that was entered goes to `vault` if that works, else to the file; the result says which.
+    /// The State Root must exist. This blocks.
     pub fn save(&self, draft: &Draft, vault: Vault) -> Result<Option<Vault>, ConfigError> {
         let mut revision = Revision::begin(&self.root)?;
         revision.old.edit(&mut revision.document, draft);
@@ -64,7 +71,9 @@ impl Config {
         let Draft { provider, model, .. } = draft;
         let known = self.provider(&provider.name).ok();
         let table = ["providers", &provider.name];
-        set(document, &[], "model", format!("{}/{model}", provider.name).into());
+        if draft.make_default {
+            set(document, &[], "model", format!("{}/{model}", provider.name).into());
+        }
         if known.is_none_or(|known| known.protocol != provider.protocol) {
             set(document, &table, "protocol", provider.protocol.as_str().into());
         }
@@ -90,14 +99,10 @@ pub fn remember(state_root: &Path, grants: &[Permission]) -> Result<(), ConfigEr
         let (key, entry) = sandbox::entry_for(grant).ok_or_else(|| {
             unsaved(state_root, format!("no rule can say \"{}\"", one_line(&grant.to_string(), 200)))
         })?;
-        let list = table(&mut revision.document, &["sandbox"])
-            .and_then(|table| table.entry(key).or_insert(Array::new().into()).as_array_mut());
-        if let Some(list) = list {
-            append(list, entry.into());
-        }
+        revision.add_rule(key, &entry);
         revision.old.sandbox.grants.push(grant.clone());
     }
-    if revision.old.sandbox.grants.len() > known { revision.save(&revision.text()?) } else { Ok(()) }
+    if revision.old.sandbox.grants.len() > known { revision.commit() } else { Ok(()) }
 }
 
 /// Adds an MCP server, with the usual limits. This blocks.
@@ -132,23 +137,25 @@ pub fn add_server(state_root: &Path, server: &McpServer) -> Result<(), ConfigErr
             set(&mut revision.document, &["mcp", name], key, value);
         }
     }
-    revision.save(&revision.text()?)
+    revision.commit()
 }
 
 /// Takes out an MCP server and the grants for its tools, which another of that name must not inherit.
 pub fn remove_server(state_root: &Path, name: &str) -> Result<Option<McpServer>, ConfigError> {
     let mut revision = Revision::begin(state_root)?;
-    let Some(server) = revision.old.mcp.iter().find(|known| known.name == name) else { return Ok(None) };
-    if let Some(servers) = table(&mut revision.document, &["mcp"]) {
-        servers.remove(name);
-    }
-    let sandbox = revision.document.get_mut("sandbox").and_then(Item::as_table_like_mut);
-    if let Some(tools) = sandbox.and_then(|sandbox| sandbox.get_mut("allow_tools")?.as_array_mut()) {
-        let prefix = format!("mcp__{name}__");
-        tools.retain(|tool| !tool.as_str().is_some_and(|tool| tool.trim().starts_with(&prefix)));
-    }
-    revision.save(&revision.text()?)?;
-    Ok(Some(server.clone()))
+    let Some(server) = revision.old.mcp.iter().find(|known| known.name == name).cloned() else {
+        return Ok(None);
+    };
+    revision.remove(&["mcp", name])?;
+    let prefix = format!("mcp__{name}__");
+    revision.remove_rules("allow_tools", |tool| tool.starts_with(&prefix))?;
+    revision.commit()?;
+    Ok(Some(server))
+}
+
+fn lock(root: &Path) -> Result<File, ConfigError> {
+    let lock = File::create(root.join("config.lock")).and_then(|file| file.lock().map(|()| file));
+    lock.map_err(|cause| unsaved(root, cause))
 }
 
 /// The file as it is now, locked against other writers until it is saved.
@@ -162,8 +169,7 @@ struct Revision {
 
 impl Revision {
     fn begin(root: &Path) -> Result<Self, ConfigError> {
-        let lock = File::create(root.join("config.lock")).and_then(|file| file.lock().map(|()| file));
-        let _lock = lock.map_err(|cause| unsaved(root, cause))?;
+        let _lock = lock(root)?;
         let path = root.join(FILE);
         let text = files::read(&path)?;
         let permissions = fs::metadata(&path).ok().map(|metadata| metadata.permissions());
@@ -178,6 +184,41 @@ impl Revision {
         Ok(Self { old, document, crlf: text.contains("\r\n"), permissions, _lock })
     }
 
+    fn add_rule(&mut self, list: &str, entry: &str) {
+        let list = table(&mut self.document, &["sandbox"])
+            .and_then(|table| table.entry(list).or_insert(Array::new().into()).as_array_mut());
+        if let Some(list) = list {
+            append(list, entry.into());
+        }
+    }
+
+    fn remove_rules(&mut self, list: &str, unwanted: impl Fn(&str) -> bool) -> Result<(), ConfigError> {
+        self.cut(&["sandbox", list], |text, item| Some(cut::entries(text, item.as_array()?, unwanted)))
+    }
+
+    /// Takes out a key or a table, if it is there.
+    fn remove(&mut self, names: &[&str; 2]) -> Result<(), ConfigError> {
+        match self.document.as_table_mut().get_mut(names[0]).and_then(Item::as_inline_table_mut) {
+            Some(inline) => drop(inline.remove(names[1])),
+            None => self.cut(names, |text, item| Some(cut::item(text, item)))?,
+        }
+        Ok(())
+    }
+
+    /// Lets `cut` rewrite the text, given an item that knows its place in it.
+    fn cut(
+        &mut self,
+        [table, key]: &[&str; 2],
+        cut: impl FnOnce(&str, &Item) -> Option<String>,
+    ) -> Result<(), ConfigError> {
+        let (path, text) = (&self.old.path(), &self.document.to_string());
+        let placed = Source { path, text }.document().map_err(refused)?;
+        if let Some(text) = placed.get(table).and_then(|table| cut(text, table.get(key)?)) {
+            self.document = Source { path, text: &text }.document().map_err(refused)?.into_mut();
+        }
+        Ok(())
+    }
+
     /// The edited file, if it would load.
     fn text(&self) -> Result<String, ConfigError> {
         let mut text = self.document.to_string();
@@ -187,11 +228,23 @@ impl Revision {
         if text.len() as u64 > files::MAX_BYTES {
             return Err(unsaved(&self.old.root, "it would be larger than 1 MiB"));
         }
-        Config::from_text(&self.old.root, &text).map(|_| text)
+        Config::from_text(&self.old.root, &text).map(|_| text).map_err(refused)
+    }
+
+    fn commit(&self) -> Result<(), ConfigError> {
+        self.save(&self.text()?)
     }
 
     fn save(&self, text: &str) -> Result<(), ConfigError> {
         files::replace(&self.old.path(), text, self.permissions.clone())
+    }
+}
+
+/// The line would be that of a file that nobody has seen.
+fn refused(error: ConfigError) -> ConfigError {
+    match error {
+        ConfigError::Invalid { problem, .. } => ConfigError::Refused(problem),
+        other => other,
     }
 }
 

@@ -39,6 +39,7 @@ fn draft(config: &Config, provider: &str, key: Option<&str>) -> Draft {
         key: key.map(|key| Key::new(key, KeySource::Entered).unwrap()),
         model: "m-1.5".into(),
         context_window: None,
+        make_default: true,
     }
 }
 

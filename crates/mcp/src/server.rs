@@ -143,7 +143,10 @@ impl Server {
     }
 
     pub(crate) fn unavailable(&self, cause: impl Display) -> McpError {
-        McpError::Unavailable { server: self.config.name.clone(), cause: cause.to_string() }
+        McpError::Unavailable {
+            server: self.config.name.clone(),
+            cause: self.config.mask(&cause.to_string()),
+        }
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -68,15 +68,9 @@ impl Args {
         // Parsed here because clap's error would repeat the address, which may hold a password.
         let base_url = self.base_url.as_deref().map(str::parse::<BaseUrl>).transpose();
         let base_url = base_url.map_err(|problem| Failure::usage(format!("--base-url: {problem}")))?;
-        let mut provider = match (config.provider(name.as_str()), base_url) {
-            (Ok(known), None) => known.clone(),
-            (Ok(known), Some(base_url)) => known.clone().at(base_url),
-            (Err(_), Some(base_url)) => Provider::new(name.clone(), Protocol::OpenAiChat, base_url),
-            (Err(unknown), None) => {
-                return Err(Failure::usage(format!("{unknown}; a new one needs --base-url")));
-            }
-        };
-        provider.protocol = self.protocol.unwrap_or(provider.protocol);
+        let provider = config
+            .candidate(name.clone(), base_url, self.protocol)
+            .map_err(|unknown| Failure::usage(format!("{unknown}; a new one needs --base-url")))?;
         if let Some(model) = self.model.as_deref().filter(|model| !is_model_name(model)) {
             return Err(Failure::usage(format!("--model: {model:?} cannot be the name of a model")));
         }

@@ -24,6 +24,14 @@ pub(super) fn grant_parser(key: &str) -> Option<fn(&str) -> Parsed<Permission>> 
     })
 }
 
+pub(crate) fn check_entry(list: &str, entry: &str) -> Parsed<()> {
+    match list {
+        "hide" => path(entry).map(drop),
+        "pass_env" => variable(entry).map(drop),
+        _ => grant_parser(list).ok_or("`[sandbox]` has no such list")?(entry).map(drop),
+    }
+}
+
 /// The key and the entry that read back as exactly this grant.
 pub(crate) fn entry_for(grant: &Permission) -> Option<(&'static str, String)> {
     let (key, entry) = match grant {
@@ -40,7 +48,7 @@ pub(crate) fn entry_for(grant: &Permission) -> Option<(&'static str, String)> {
 
 fn tool(name: &str) -> Parsed<String> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    if !plain || !name.starts_with("mcp__") {
+    if !plain || !(name.starts_with("mcp__") || name.starts_with(rutter_core::CLIENT_TOOL_PREFIX)) {
         return Err("expected the whole name of a tool, such as mcp__github__get_issue");
     }
     Ok(name.into())
