@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::CallId;
 use crate::text::keywords;
 
+/// Starts the name of each tool that a client offers.
+pub const CLIENT_TOOL_PREFIX: &str = "client__";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Permission {
@@ -24,7 +27,7 @@ pub enum Permission {
     Command(Vec<String>),
     /// Running outside the sandbox exactly this script, which no prefix can describe.
     Script(String),
-    /// Calling the tool of an MCP server, which runs outside the sandbox.
+    /// Calling the tool of an MCP server or a client, which runs outside the sandbox.
     Tool(String),
 }
 

@@ -78,6 +78,9 @@ pub fn nobody_to_ask(permissions: &[Permission]) -> String {
         Some(Permission::Write(_)) => "[sandbox] allow_write",
         Some(Permission::Host(_)) => "[sandbox] allow_hosts",
         Some(Permission::PrivateHost(_)) => "[sandbox] allow_private_hosts",
+        Some(Permission::Tool(name)) if name.starts_with(crate::CLIENT_TOOL_PREFIX) => {
+            "[sandbox] allow_tools"
+        }
         Some(Permission::Tool(_)) => "`trust = true` for its server",
         _ => "[sandbox] allow_commands",
     };

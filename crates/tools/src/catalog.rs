@@ -12,7 +12,7 @@ use crate::Tool;
 
 pub use search::search_tool;
 
-/// One source of deferred tools: the rarely used built-ins, or an MCP server.
+/// One source of deferred tools: the rarely used built-ins, an MCP server, or the clients.
 #[async_trait]
 pub trait Shelf: Send + Sync {
     fn category(&self) -> &str;
@@ -23,6 +23,11 @@ pub trait Shelf: Send + Sync {
     /// Whether a tool of this name is its own, or may be once it has started.
     fn may_have(&self, name: &str) -> bool {
         self.tools().iter().any(|tool| tool.spec().name == name)
+    }
+
+    /// Whether it has no tools and expects none, and so is not worth naming to the model.
+    fn is_vacant(&self) -> bool {
+        false
     }
 
     /// Waits, for a bounded time, while it is starting. An error says why it has no tools, for the model.

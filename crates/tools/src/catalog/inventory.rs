@@ -22,7 +22,8 @@ impl Catalog {
     pub(super) fn categories(&self) -> String {
         let mut left = NAMES_BYTES;
         let mut lines = Vec::new();
-        for shelf in self.0.iter().take(MAX_CATEGORIES) {
+        let shelves: Vec<_> = self.0.iter().filter(|shelf| !shelf.is_vacant()).collect();
+        for shelf in shelves.iter().take(MAX_CATEGORIES) {
             let (category, names) = (label(shelf.category()), short_names(shelf.as_ref()));
             let listed = names.join(", ");
             lines.push(match names.len() {
@@ -35,8 +36,8 @@ impl Catalog {
                 count => format!("- {category} ({count} tools)"),
             });
         }
-        if self.0.len() > MAX_CATEGORIES {
-            lines.push(format!("- and {} more categories", self.0.len() - MAX_CATEGORIES));
+        if shelves.len() > MAX_CATEGORIES {
+            lines.push(format!("- and {} more categories", shelves.len() - MAX_CATEGORIES));
         }
         lines.join("\n")
     }
