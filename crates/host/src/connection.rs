@@ -13,8 +13,10 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::target;
+use crate::capabilities::{Inbox, Link};
 use crate::errors::{About, storage};
 use crate::host::Host;
+use crate::peer::Peer;
 use crate::slot::Slot;
 use crate::subscription::Subscription;
 
@@ -23,28 +25,36 @@ const MAX_SUBSCRIPTIONS: usize = 4096;
 
 struct Connection {
     host: Arc<Host>,
+    peer: Peer,
     outbox: mpsc::Sender<String>,
+    link: Arc<Link>,
     subscriptions: HashMap<SessionId, AbortOnDropHandle<Option<()>>>,
 }
 
 /// A frame that cannot be read is answered with an error, and ends the connection.
 pub(crate) async fn serve<E: std::fmt::Display>(
     host: Arc<Host>,
+    peer: Peer,
     incoming: impl Stream<Item = Result<String, E>>,
     outgoing: impl Sink<String>,
 ) {
+    let dismissed = &peer.dismissed.clone();
+    let incoming = incoming.take_until(dismissed.cancelled());
     let (outbox, mut queued) = mpsc::channel(OUTBOX_FRAMES);
     let write = async move {
         let mut frames = futures_util::stream::poll_fn(|context| queued.poll_recv(context)).map(Ok);
-        pin!(outgoing).send_all(&mut frames).await.ok();
+        dismissed.run_until_cancelled(pin!(outgoing).send_all(&mut frames)).await;
     };
-    let mut connection = Connection { host: host.clone(), outbox, subscriptions: HashMap::new() };
+    let link = host.capabilities.link(&outbox);
+    let mut connection = Connection { host: host.clone(), peer, link, outbox, subscriptions: HashMap::new() };
     // A request is never abandoned half-way, even if its client has gone: it may be in a commit.
     let read = async move {
-        let mut incoming = pin!(incoming);
-        while let Some(Some(frame)) = host.closing.run_until_cancelled(incoming.next()).await {
+        let mut incoming = Inbox::new(Box::pin(incoming), connection.link.clone());
+        while let Some(Some(frame)) = host.closing.run_until_cancelled(incoming.next()).await
+            && !dismissed.is_cancelled()
+        {
             let response = match &frame {
-                Ok(text) => connection.respond(text).await,
+                Ok(text) => incoming.during(connection.respond(text)).await,
                 Err(error) => {
                     failure(&Value::Null, Code::PARSE.because(format!("unreadable frame: {error}")))
                 }
@@ -67,15 +77,13 @@ fn failure(id: &Value, error: RpcError) -> Option<String> {
     encode_response::<()>(id, &Err(error)).ok()
 }
 
-/// Parses the parameters of whichever method the frame names, and encodes what its arm gives.
+/// Parses the parameters of whichever method the frame names, if the peer may call it, and encodes what its arm gives.
 macro_rules! route {
-    ($frame:ident, $($method:ident($params:pat) => $reply:expr,)+) => {
+    ($connection:ident, $frame:ident, $($method:ident($params:pat) => $reply:expr,)+) => {
         match $frame.method.as_deref() {
             $(Some($method::NAME) => {
                 let reply = async {
-                    let params = $frame.params.map_or("{}", |params| params.get());
-                    let $params: $method =
-                        serde_json::from_str(params).map_err(|error| Code::INVALID_PARAMS.because(error))?;
+                    let $params: $method = $connection.peer.request(&$connection.host, $frame.params)?;
                     $reply
                 };
                 encode_response::<<$method as Method>::Reply>(&$frame.id, &reply.await)
@@ -98,9 +106,20 @@ impl Connection {
         };
         let host = self.host.clone();
         let _admitted = host.collector.admit(frame.method.as_deref()).await;
-        let response = route! { frame,
+        let response = route! { self, frame,
             GetStatus(_) => Ok(host.status()),
             StopHost(request) => Ok(self.stop(request.if_idle)),
+            Hello(_) => Ok(Welcome { access: self.peer.access }),
+            Restrict(_) => {
+                self.peer.access = Access::Control;
+                Ok(())
+            },
+            FindDirectory(request) => host.find_directory(request.path).await,
+            ServeGui(request) => host.serve_gui(request.folder).await,
+            StopGui(_) => host.stop_gui().await,
+            IssueToken(request) => host.web.tokens.issue(request),
+            ListTokens(_) => host.web.tokens.list(),
+            RevokeToken(request) => host.web.tokens.revoke(&request.name),
             Collect(request) => host.collect(request).await,
             StartTurn(request) => {
                 let slot = host.slot(&target(request.session.as_ref(), &request.id));
@@ -147,6 +166,27 @@ impl Connection {
                 let stopped = host.slot(&session).sandbox.stop_job(&job).await.then_some(());
                 stopped.ok_or_else(|| Code::NOT_FOUND.because(format!("session {session} has no running job {job}")))
             },
+            ReadJob(request) => host.job_output(request),
+            TypeIntoJob(request) => host.type_into_job(request).await,
+            GetConfiguration(_) => host.settings().await,
+            DiscoverProviders(_) => host.discover_providers().await,
+            ProbeProvider(request) => host.probe_provider(request.provider).await,
+            SaveProvider(request) => host.save_provider(request).await,
+            RemoveProvider(it) => host.with_files(move |root| rutter_config::remove_provider(root, &it.provider)).await,
+            RemoveKey(it) => host.with_files(move |root| rutter_config::remove_key(root, &it.provider)).await,
+            SetDefaultModel(it) => host.with_files(move |root| rutter_config::set_default_model(root, &it.model)).await,
+            AddMcp(request) => host.add_mcp(request).await,
+            RemoveMcp(request) => host.remove_mcp(request.name).await,
+            TrustMcp(it) => host.with_files(move |root| rutter_config::trust_server(root, &it.name, it.trust)).await,
+            CheckMcp(_) => host.check_mcp().await,
+            AddRule(it) => host.with_files(move |root| rutter_config::add_rule(root, &it.list, &it.entry)).await,
+            RemoveRule(it) => host.with_files(move |root| rutter_config::remove_rule(root, &it.list, &it.entry)).await,
+            SetQuota(it) => host.with_files(move |root| rutter_config::set_quota(root, &it.quota, it.value)).await,
+            CheckSandbox(_) => host.check_sandbox().await,
+            ListFolders(request) => host.folders(request).await,
+            OfferCapabilities(request) => self.link.offer(request),
+            // The inbox delivered it when it was read.
+            CapabilityResult(_) => Ok(()),
             ListSessions(request) => host.list(request).await,
             Subscribe(Subscribe { session, after }) => {
                 let slot = host.slot(&session);

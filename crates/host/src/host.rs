@@ -17,9 +17,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::capabilities::Capabilities;
 use crate::gc::Collector;
 use crate::mcp::Mcp;
 use crate::slot::Slot;
+use crate::web::{Assets, Web};
 
 pub(crate) struct Host {
     pub(crate) root: StateRoot,
@@ -30,14 +32,17 @@ pub(crate) struct Host {
     pub(crate) http: Http,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) mcp: Mcp,
+    pub(crate) capabilities: Arc<Capabilities>,
     pub(crate) launcher: Launcher,
     pub(crate) authorities: Arc<Authorities>,
+    pub(crate) web: Web,
+    pub(crate) connections: TaskTracker,
     pub(crate) turns: TaskTracker,
     /// Fires first: no more turns, and those running are interrupted.
     pub(crate) stopping: CancellationToken,
     /// Fires once the turns have ended: subscribers send what is left, and connections close.
     pub(crate) closing: CancellationToken,
-    /// How many connections and turns keep the Host alive.
+    /// How many local connections, listeners and turns keep the Host alive.
     pub(crate) users: watch::Sender<usize>,
     /// Held while the search index is open.
     pub(crate) indexing: Arc<tokio::sync::Mutex<()>>,
@@ -56,19 +61,22 @@ impl Drop for InUse {
 }
 
 impl Host {
-    pub(crate) fn new(root: StateRoot, store: Arc<SqliteStore>, launcher: Launcher) -> Self {
+    pub(crate) fn new(root: StateRoot, store: Arc<SqliteStore>, launcher: Launcher, assets: Assets) -> Self {
         Self {
             collector: Collector::new(store.clone()),
             identity: HostStatus::of_this_binary(&root),
             real_root: root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned()),
             snapshots: Arc::new(Snapshots::new(store.clone(), root.path().to_owned())),
+            web: Web::new(&root, assets),
             root,
             store,
             launcher,
             http: Http::default(),
             mcp: Mcp::default(),
+            capabilities: Arc::default(),
             authorities: Arc::default(),
             indexing: Arc::default(),
+            connections: TaskTracker::new(),
             turns: TaskTracker::new(),
             stopping: CancellationToken::new(),
             closing: CancellationToken::new(),

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fs::{File, Permissions};
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Framed;
-use tokio_util::task::TaskTracker;
 
 use crate::host::Host;
+use crate::peer::Peer;
+use crate::web::{Assets, Front, Listen, ListenError};
 use crate::{connection, log_file};
 
 /// After this, a turn that has not stopped is left to recovery.
@@ -32,8 +34,19 @@ pub enum ServeError {
     Owned,
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     #[error("cannot use the State Root {}: {source}", .root.display())]
     Root { root: PathBuf, source: io::Error },
+}
+
+pub struct Options {
+    /// The GUI's files.
+    pub assets: Assets,
+    /// Where remote clients connect.
+    pub listen: Option<Listen>,
+    /// It is never idle, and resumes interrupted turns.
+    pub service: bool,
 }
 
 /// A Host that owns its State Root and listens, but answers nobody yet.
@@ -44,17 +57,24 @@ pub struct Server {
     socket: PathBuf,
     signals: [Signal; 2],
     lock: File,
+    front: Option<Front>,
+    service: bool,
 }
 
 impl Server {
-    pub async fn start(root: StateRoot) -> Result<Self, ServeError> {
+    pub async fn start(root: StateRoot, options: &Options) -> Result<Self, ServeError> {
         let failed = |source| ServeError::Root { root: root.path().to_owned(), source };
         let lock = root.create().and_then(|()| root.try_lock()).map_err(failed)?.ok_or(ServeError::Owned)?;
         let database = root.path().join("rutter.db");
         // SQLite gives its other files the mode of this one.
         log_file::install(root.host_log()).and_then(|()| private_file(&database)).map_err(failed)?;
         let store = Arc::new(SqliteStore::open(&database)?);
-        let host = Arc::new(Host::new(root.clone(), store.clone(), Launcher::this_binary().map_err(failed)?));
+        let front = match &options.listen {
+            Some(listen) => Some(Front::bind(listen).await?),
+            None => None,
+        };
+        let launcher = Launcher::this_binary().map_err(failed)?;
+        let host = Arc::new(Host::new(root.clone(), store.clone(), launcher, options.assets));
         host.recover_active().await?;
 
         let listen = || {
@@ -69,15 +89,34 @@ impl Server {
         };
         let (signals, socket, listener) = listen().map_err(failed)?;
         tracing::info!("Host {} started as process {}", host.status().version, std::process::id());
-        Ok(Self { host, store, listener, socket, signals, lock })
+        Ok(Self { host, store, listener, socket, signals, lock, front, service: options.service })
+    }
+
+    pub fn remote_address(&self) -> Option<SocketAddr> {
+        self.front.as_ref().map(|front| front.address)
     }
 
     /// Serves until it is told to stop, or has had no client and no turn for `idle`.
     pub async fn serve(self, idle: Option<Duration>) {
-        let Self { host, store, listener, socket, signals: [mut terminate, mut interrupt], lock } = self;
-        let connections = TaskTracker::new();
+        let Self {
+            host,
+            store,
+            listener,
+            socket,
+            signals: [mut terminate, mut interrupt],
+            lock,
+            front,
+            service,
+        } = self;
+        let _never_idle = service.then(|| host.in_use());
+        if service {
+            tokio::spawn(host.clone().resume_interrupted());
+        }
+        if let Some(front) = front {
+            host.serve_remote(front);
+        }
         let why = tokio::select! {
-            never = accept(&host, &listener, &connections) => match never {},
+            never = accept(&host, &listener) => match never {},
             never = prune(host.scratch()) => match never {},
             () = idle_for(&host, idle) => "it was idle",
             () = host.stopping.cancelled() => "a client asked",
@@ -97,8 +136,8 @@ impl Server {
         };
         timeout(TURN_PATIENCE, wind_down).await.ok();
         host.closing.cancel();
-        connections.close();
-        timeout(CLIENT_PATIENCE, connections.wait()).await.ok();
+        host.connections.close();
+        timeout(CLIENT_PATIENCE, host.connections.wait()).await.ok();
         if let Err(error) = store.checkpoint().await {
             tracing::error!("{error}");
         }
@@ -107,14 +146,15 @@ impl Server {
     }
 }
 
-async fn accept(host: &Arc<Host>, listener: &UnixListener, connections: &TaskTracker) -> Infallible {
+async fn accept(host: &Arc<Host>, listener: &UnixListener) -> Infallible {
     loop {
         match listener.accept().await {
             Ok((stream, _)) if is_same_user(&stream) => {
-                let (host, in_use) = (host.clone(), host.in_use());
+                let in_use = host.in_use();
                 let (outgoing, incoming) = Framed::new(stream, codec()).split();
-                connections.spawn(async move {
-                    connection::serve(host, incoming, outgoing).await;
+                let served = connection::serve(host.clone(), Peer::local(), incoming, outgoing);
+                host.connections.spawn(async move {
+                    served.await;
                     drop(in_use);
                 });
             }

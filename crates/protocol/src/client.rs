@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::UnixStream;
-use tokio_util::codec::{Framed, LinesCodec};
 
+use crate::frames::line_frames;
 use crate::{
-    Frame, GetStatus, HostStatus, MAX_FRAME_BYTES, Method, Notification, RpcError, StateRoot, codec,
-    encode_request, is_same_user,
+    AnyFrames, Frame, GetStatus, HostStatus, MAX_FRAME_BYTES, Method, Notification, PROTOCOL_VERSION, Remote,
+    RpcError, StateRoot, encode_request, is_same_user,
 };
 
 /// How long a Host may take to start, to answer its first request, or to stop.
@@ -32,6 +32,11 @@ pub enum ClientError {
     Incompatible(String),
     #[error("cannot use the State Root {}: {source}", .root.display())]
     Root { root: PathBuf, source: io::Error },
+    /// Trying again may help.
+    #[error("cannot reach the Host at {url}: {cause}")]
+    Unreachable { url: String, cause: String },
+    #[error("cannot use the Host at {url}: {cause}")]
+    Rejected { url: String, cause: String },
     #[error("a request may have {} MiB at most", MAX_FRAME_BYTES >> 20)]
     TooLarge,
     #[error("a message to or from the Host is malformed: {0}")]
@@ -50,7 +55,8 @@ pub struct Client {
 }
 
 struct Line {
-    frames: Framed<UnixStream, LinesCodec>,
+    frames: AnyFrames,
+    is_remote: bool,
     requests: u64,
     /// Notifications that arrived while a reply was awaited.
     backlog: VecDeque<Notification>,
@@ -68,8 +74,7 @@ impl Client {
                 Err(error) if is_absent(&error) => return Ok(None),
                 Err(error) => return Err(ClientError::root(root)(error)),
             };
-            let mut line =
-                Line { frames: Framed::new(stream, codec()), requests: 0, backlog: VecDeque::new() };
+            let mut line = Line::new(Box::new(line_frames(stream)), false);
             match line.call(&GetStatus {}).await {
                 Ok(host) => Ok(Some(Self { line, host })),
                 // It was on its way out.
@@ -82,9 +87,28 @@ impl Client {
             .map_err(|_| ClientError::Unresponsive(root.path().to_owned()))?
     }
 
+    pub(crate) async fn remote(remote: &Remote) -> Result<Self, ClientError> {
+        let greet = async {
+            let mut line = Line::new(remote.open().await?, true);
+            match line.call(&GetStatus {}).await {
+                Ok(host) if host.protocol == PROTOCOL_VERSION => Ok(Self { line, host }),
+                Ok(host) => {
+                    Err(remote.rejected(format!("it has version {}; use the same here", host.version)))
+                }
+                Err(error) => Err(remote.unreachable(error)),
+            }
+        };
+        tokio::time::timeout(PATIENCE, greet).await.map_err(|_| remote.unreachable("it does not answer"))?
+    }
+
     /// What the Host said of itself when the connection was made.
     pub fn host(&self) -> &HostStatus {
         &self.host
+    }
+
+    /// For a client that passes frames on. Notifications that have already arrived are lost.
+    pub fn into_frames(self) -> AnyFrames {
+        self.line.frames
     }
 
     pub async fn call<M: Method>(&mut self, params: &M) -> Result<M::Reply, ClientError> {
@@ -113,11 +137,25 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock)
 }
 
+/// This machine's environment, and the keys in it, never leave for another.
+fn encode_for_remote<M: Method>(id: &Value, params: &M) -> serde_json::Result<String> {
+    let mut params = serde_json::to_value(params)?;
+    if let Some(Value::Object(caller)) = params.get_mut("caller") {
+        caller.retain(|field, _| field == "directory");
+    }
+    serde_json::to_string(&json!({"jsonrpc": "2.0", "id": id, "method": M::NAME, "params": params}))
+}
+
 impl Line {
+    fn new(frames: AnyFrames, is_remote: bool) -> Self {
+        Self { frames, is_remote, requests: 0, backlog: VecDeque::new() }
+    }
+
     async fn call<M: Method>(&mut self, params: &M) -> Result<M::Reply, ClientError> {
         self.requests += 1;
         let id = Value::from(self.requests);
-        let request = encode_request(&id, params)?;
+        let request =
+            if self.is_remote { encode_for_remote(&id, params) } else { encode_request(&id, params) }?;
         if request.len() > MAX_FRAME_BYTES {
             return Err(ClientError::TooLarge);
         }

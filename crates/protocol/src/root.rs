@@ -1,11 +1,16 @@
 //! The State Root: where clients find the Host, and the lock that makes it the only one.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rutter_core::{Digest, Env};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Leads a browser to the GUI. It holds a token, so the Host removes it once a page has signed in.
+pub const SIGN_IN_FILE: &str = "sign-in.html";
 
 /// The shortest `sun_path` of the supported systems, less its final zero.
 const MAX_SOCKET_PATH: usize = 103;
@@ -71,6 +76,28 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
 /// Opens the file for appending. A new one is for its owner alone.
 pub fn private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).append(true).mode(0o600).open(path)
+}
+
+/// Writes the file whole or not at all, for its owner alone.
+pub fn replace_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(content.as_ref())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace_file(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// A file that is not there holds the default.
+pub fn read_json<T: DeserializeOwned + Default>(path: &Path) -> io::Result<T> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        read => Ok(serde_json::from_slice(&read?)?),
+    }
 }
 
 /// Whether the other end of the socket runs as this user.

@@ -80,7 +80,7 @@ pub fn encode_response<T: Serialize>(
     }
 }
 
-pub fn encode_notification(notification: &crate::Notification) -> serde_json::Result<String> {
+pub fn encode_notification(notification: &impl Serialize) -> serde_json::Result<String> {
     serde_json::to_string(&Envelope { jsonrpc: "2.0", id: None, body: notification })
 }
 
@@ -114,6 +114,8 @@ impl Code {
     pub const STORAGE: Self = Self(8);
     /// Files are not as an undo or redo expects them.
     pub const CONFLICT: Self = Self(9);
+    /// The request needs more access than the connection has.
+    pub const FORBIDDEN: Self = Self(10);
 
     pub fn because(self, message: impl std::fmt::Display) -> RpcError {
         RpcError { code: self, message: message.to_string() }

@@ -56,10 +56,15 @@ pub(crate) mod tests {
     fn the_published_schema_is_current() {
         let mut schema = Schema { types: SchemaSettings::draft07().into_generator(), methods: Map::new() };
         crate::methods::describe(&mut schema);
+        crate::capabilities::describe(&mut schema);
+        crate::jobs::describe(&mut schema);
+        crate::settings::describe(&mut schema);
+        crate::web::describe(&mut schema);
         let Schema { mut types, methods } = schema;
         let mut whole = object(json!({
             "methods": object(methods.into()),
             "notification": types.subschema_for::<Notification>(),
+            "capability_notice": types.subschema_for::<crate::CapabilityNotice>(),
             "error": types.subschema_for::<RpcError>(),
         }));
         whole["$schema"] = "http://json-schema.org/draft-07/schema#".into();

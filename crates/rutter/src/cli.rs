@@ -4,22 +4,48 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
 use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
 
-use crate::{host, jobs, library, mcp, models, setup, trust, tui, undo};
+use crate::surroundings::Reach;
+use crate::{gui, host, jobs, library, mcp, models, profiles, service, setup, token, trust, tui, undo};
 
 /// A local-first agent workspace. Every step is logged before it happens.
 ///
 /// With no command, it opens the terminal UI.
 #[derive(Parser)]
-#[command(name = "rutter", version, args_conflicts_with_subcommands = true)]
+#[command(name = "rutter", version)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
     pub tui: tui::Args,
+    /// Use this Host: a saved name, a URL, or `local` [env: RUTTER_HOST]
+    #[arg(long, global = true, value_name = "NAME|URL", display_order = 100)]
+    pub host: Option<String>,
+}
+
+impl Cli {
+    /// Only `--host` may come before a command. The other flags there are the terminal UI's.
+    pub fn read() -> Self {
+        let mut parser = Self::command();
+        let matches = parser.get_matches_mut();
+        let stray = parser.get_arguments().find(|arg| {
+            let id = arg.get_id();
+            id != "host"
+                && matches.ids().any(|given| given == id)
+                && matches.value_source(id.as_str()) == Some(ValueSource::CommandLine)
+        });
+        if let Some((flag, command)) = stray.map(ToString::to_string).zip(matches.subcommand_name()) {
+            parser
+                .error(ErrorKind::ArgumentConflict, format!("'{flag}' cannot come before '{command}'"))
+                .exit();
+        }
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
 }
 
 #[derive(Subcommand)]
@@ -140,6 +166,10 @@ pub enum Command {
         /// `-` for stdin
         file: PathBuf,
     },
+    /// Serve an editor: the Agent Client Protocol on stdio
+    Acp(crate::acp::Args),
+    /// Serve the graphical UI on loopback, and open it
+    Gui(gui::Args),
     /// Choose a provider or a local server, and test it
     Setup(setup::Args),
     /// List the models that can be used
@@ -151,11 +181,32 @@ pub enum Command {
     Gc(crate::gc::Args),
     /// Check the installation, and say how to mend it
     Doctor,
-    /// Inspect, stop or run the process that runs every agent
+    /// Issue, list or revoke the tokens of remote clients
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Inspect, stop or run the process that runs every agent, or save a remote one
     #[command(subcommand)]
     Host(HostCommand),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub fn reach(&self) -> Reach {
+        use HostCommand::{Add, List, Remove, Serve, Service, Stop};
+        match self {
+            Self::Acp(_)
+            | Self::Doctor
+            | Self::Gui(_)
+            | Self::Mcp(_)
+            | Self::Setup(_)
+            | Self::Token(_)
+            | Self::Trust(_)
+            | Self::Host(Stop | Serve(_) | Service(_)) => Reach::LocalHost,
+            Self::Completions { .. } | Self::Host(Add(_) | List | Remove { .. }) => Reach::NoHost,
+            _ => Reach::AnyHost,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -170,6 +221,15 @@ pub enum HostCommand {
     Stop,
     /// Run the Host in the foreground
     Serve(host::ServeArgs),
+    /// Have systemd or launchd run the Host
+    #[command(subcommand)]
+    Service(service::Command),
+    /// Save a remote Host under a name. Its token is asked for, or read from stdin or RUTTER_TOKEN
+    Add(profiles::AddArgs),
+    /// List the saved Hosts
+    List,
+    /// Forget a saved Host
+    Remove { name: String },
 }
 
 #[derive(Args)]
@@ -203,7 +263,7 @@ pub struct SessionFlags {
     /// Show the model its tools for running tasks side by side
     #[arg(long)]
     pub graph: bool,
-    /// Work in this directory
+    /// Work in this directory, which is on the Host's machine
     #[arg(short = 'C', value_name = "DIR")]
     pub directory: Option<PathBuf>,
 }
@@ -233,7 +293,7 @@ pub struct TurnFlags {
     pub json: bool,
 }
 
-fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = UnknownWord> + Clone + Send + Sync + 'static,
 {

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use rutter_config::ConfigError;
-use rutter_protocol::{ClientError, Code};
+use rutter_protocol::{AddressError, ClientError, Code};
 
 use crate::output;
 
@@ -52,14 +52,23 @@ impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         let exit = match &error {
             ClientError::Refused(refusal) => match refusal.code {
-                Code::CONFIG | Code::NO_MODEL | Code::NOT_FOUND | Code::INVALID_PARAMS => Exit::Usage,
+                Code::CONFIG | Code::NO_MODEL | Code::NOT_FOUND | Code::INVALID_PARAMS | Code::FORBIDDEN => {
+                    Exit::Usage
+                }
                 Code::PARKED => Exit::Parked,
                 _ => Exit::Failed,
             },
+            ClientError::Rejected { .. } => Exit::Usage,
             ClientError::Root { source, .. } if source.kind() != ErrorKind::StorageFull => Exit::Usage,
             _ => Exit::Failed,
         };
         Self::new(exit, error)
+    }
+}
+
+impl From<AddressError> for Failure {
+    fn from(error: AddressError) -> Self {
+        Self::usage(error)
     }
 }
 

@@ -119,13 +119,14 @@ impl<'a> Follower<'a> {
                 Ok(None) => lost = false,
                 Err(ClientError::Disconnected) if self.restarts < MAX_HOST_RESTARTS => {
                     (lost, self.restarts) = (true, self.restarts + 1);
-                    self.progress.warn("the Host went away; starting another");
+                    let next =
+                        if self.here.address.is_remote() { "reconnecting" } else { "starting another" };
+                    self.progress.warn(&format!("the Host went away; {next}"));
                 }
                 Err(ClientError::Disconnected) => {
-                    let (session, log) = (&self.session, self.here.root.host_log());
+                    let (session, log) = (&self.session, self.here.address.host_log());
                     return Err(Failure::failed(format!(
-                        "the Host keeps dying; see {}, then run `rutter resume {session}`",
-                        log.display()
+                        "the Host keeps dying; see {log}, then run `rutter resume {session}`"
                     )));
                 }
                 Err(error) => return Err(error.into()),
@@ -198,7 +199,7 @@ impl<'a> Follower<'a> {
 
     /// Finds or starts a Host, takes in what was missed, and has the turn go on if it has not ended.
     async fn rejoin(&mut self) -> Result<Option<End>, ClientError> {
-        self.client = Client::connect(&self.here.root).await?;
+        self.client = self.here.address.reconnect().await?;
         let session = self.session.clone();
         let mut after = Some(self.seen);
         while let Some(seq) = after {

@@ -1,8 +1,10 @@
 //! `rutter host`.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use rutter_host::{ServeError, Server};
+use rutter_host::{Listen, Options, ServeError, Server, Tls};
 use rutter_protocol::{Client, READY, YIELDED};
 
 use crate::failure::Failure;
@@ -10,15 +12,47 @@ use crate::output;
 use crate::surroundings::Surroundings;
 
 const ON_DEMAND_IDLE_SECONDS: u64 = 60;
+const TAKE_OVER_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
     /// Exit after this long with no client and no turn [default: never]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with_all = ["listen", "service"])]
     idle_seconds: Option<u64>,
+    /// Resume interrupted turns, and take over from another Host once that is idle
+    #[arg(long)]
+    service: bool,
+    #[command(flatten)]
+    remote: ListenArgs,
     /// A client is starting this Host, and awaits one line on stdout
     #[arg(long, hide = true)]
     on_demand: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ListenArgs {
+    /// Serve remote clients and the GUI here, such as 0.0.0.0:7777
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// A name or address by which clients reach it; give it once for each
+    #[arg(long = "name", value_name = "NAME", requires = "listen")]
+    names: Vec<String>,
+    /// Its certificate chain, in PEM. It is required off loopback
+    #[arg(long, value_name = "FILE", requires_all = ["listen", "tls_key"])]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl ListenArgs {
+    pub fn checked(&self) -> Result<Option<Listen>, Failure> {
+        let Some(address) = self.listen else { return Ok(None) };
+        let tls = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(chain, key)| Tls { chain, key });
+        let listen = Listen { address, names: self.names.clone(), tls };
+        listen.check().map_err(Failure::usage)?;
+        Ok(Some(listen))
+    }
 }
 
 impl ServeArgs {
@@ -34,7 +68,9 @@ impl ServeArgs {
 }
 
 pub async fn serve(args: ServeArgs, here: &Surroundings) -> Result<(), Failure> {
-    let started = Server::start(here.root.clone()).await;
+    let options =
+        Options { assets: rutter_gui::ASSETS, listen: args.remote.checked()?, service: args.service };
+    let started = start(&options, here).await;
     if args.on_demand {
         let word = match &started {
             Ok(_) => READY.to_owned(),
@@ -46,13 +82,40 @@ pub async fn serve(args: ServeArgs, here: &Surroundings) -> Result<(), Failure> 
     }
     let server = started.map_err(Failure::failed)?;
     output::note(format_args!("serving {}", here.root.path().display()));
+    if let Some((address, listen)) = server.remote_address().zip(options.listen) {
+        output::line(format_args!("{}://{address}", if listen.tls.is_some() { "wss" } else { "ws" }))?;
+    }
     let idle = args.idle_seconds.or(args.on_demand.then_some(ON_DEMAND_IDLE_SECONDS));
     server.serve(idle.map(Duration::from_secs)).await;
     Ok(())
 }
 
+/// A service waits for the Host that some client started, and asks it to leave if it is idle.
+async fn start(options: &Options, here: &Surroundings) -> Result<Server, ServeError> {
+    let mut said = false;
+    loop {
+        match Server::start(here.root.clone(), options).await {
+            Err(ServeError::Owned) if options.service => {}
+            started => return started,
+        }
+        if !std::mem::replace(&mut said, true) {
+            output::note(
+                "another Host owns the State Root; waiting until it is idle, or for `rutter host stop`",
+            );
+        }
+        if let Ok(Some(mut other)) = Client::existing(&here.root).await {
+            other.stop(&here.root, true).await.ok();
+        }
+        tokio::time::sleep(TAKE_OVER_PAUSE).await;
+    }
+}
+
 pub async fn status(json: bool, here: &Surroundings) -> Result<(), Failure> {
-    let client = Client::existing(&here.root).await?.ok_or_else(|| Failure::failed("no Host is running"))?;
+    let client = if here.address.is_remote() {
+        here.connect().await?
+    } else {
+        Client::existing(&here.root).await?.ok_or_else(|| Failure::failed("no Host is running"))?
+    };
     let host = client.host();
     if json {
         return output::json(host);

@@ -1,5 +1,6 @@
 //! The binary: arguments and wiring.
 
+mod acp;
 mod archive;
 mod asking;
 mod cli;
@@ -7,18 +8,22 @@ mod doctor;
 mod failure;
 mod follow;
 mod gc;
+mod gui;
 mod host;
 mod jobs;
 mod library;
 mod mcp;
 mod models;
 mod output;
+mod profiles;
 mod progress;
 mod prompt;
 mod run;
+mod service;
 mod sessions;
 mod setup;
 mod surroundings;
+mod token;
 mod transcript;
 mod trust;
 mod tui;
@@ -26,19 +31,19 @@ mod undo;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use rutter_core::{Direction, Grant};
 use rutter_protocol::{Archive, Delete, Fork, Rename, new_input_id};
 
 use crate::cli::{Cli, Command, HostCommand};
 use crate::failure::Failure;
-use crate::surroundings::Surroundings;
+use crate::surroundings::{Reach, Surroundings};
 
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == rutter_sandbox::GUEST_ARG) {
         return rutter_sandbox::guest_main();
     }
-    start(Cli::parse()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    start(Cli::read()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
 fn start(cli: Cli) -> Result<(), Failure> {
@@ -56,7 +61,10 @@ fn start(cli: Cli) -> Result<(), Failure> {
 }
 
 async fn execute(cli: Cli) -> Result<(), Failure> {
-    let here = &Surroundings::find()?;
+    let here = &Surroundings::find(
+        cli.host.as_deref(),
+        cli.command.as_ref().map_or(Reach::AnyHost, Command::reach),
+    )?;
     let Some(command) = cli.command else { return tui::run(cli.tui, here).await };
     match command {
         Command::Run(args) => run::run(args, here).await,
@@ -93,14 +101,21 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Export { session, markdown: true } => sessions::log(session, false, true, here).await,
         Command::Export { session, markdown: false } => archive::export(session, here).await,
         Command::Import { file } => archive::import(&file, here).await,
+        Command::Acp(args) => acp::run(args, here).await,
         Command::Setup(args) => setup::run(args, here).await,
         Command::Models(args) => models::run(args, here).await,
         Command::Mcp(command) => mcp::run(command, here).await,
         Command::Gc(args) => gc::run(args, here).await,
+        Command::Gui(args) => gui::run(args, here).await,
+        Command::Token(command) => token::run(command, here).await,
         Command::Doctor => doctor::run(here).await,
         Command::Host(HostCommand::Status { json }) => host::status(json, here).await,
         Command::Host(HostCommand::Stop) => host::stop(here).await,
         Command::Host(HostCommand::Serve(args)) => host::serve(args, here).await,
+        Command::Host(HostCommand::Service(command)) => service::run(command, here),
+        Command::Host(HostCommand::Add(args)) => profiles::add(args, here).await,
+        Command::Host(HostCommand::List) => profiles::list(here),
+        Command::Host(HostCommand::Remove { name }) => profiles::remove(&name, here),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rutter", &mut script);

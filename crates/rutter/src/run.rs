@@ -40,7 +40,7 @@ impl TurnFlags {
 }
 
 pub async fn run(args: RunArgs, here: &Surroundings) -> Result<(), Failure> {
-    let caller = here.caller(args.flags.kept.directory.as_deref())?;
+    let caller = here.located(args.flags.kept.directory.as_deref()).await?;
     let text = prompt::text(&args.prompt).await?;
     let mut client = here.connect().await?;
     let mut message = Message { text, options: args.flags.options(&caller), ..Message::default() };
@@ -65,7 +65,7 @@ pub async fn run(args: RunArgs, here: &Surroundings) -> Result<(), Failure> {
 }
 
 pub async fn resume(session: SessionId, flags: TurnFlags, here: &Surroundings) -> Result<(), Failure> {
-    let caller = here.caller(flags.kept.directory.as_deref())?;
+    let caller = here.located(flags.kept.directory.as_deref()).await?;
     let mut client = here.connect().await?;
     let request = ResumeTurn { session, options: flags.options(&caller), caller };
     let (started, restarts) = start(&mut client, &request, here).await?;
@@ -78,8 +78,8 @@ async fn start(
     request: &impl Method<Reply = Started>,
     here: &Surroundings,
 ) -> Result<(Started, u32), Failure> {
-    let (mut restarts, mut may_set_up) =
-        (0, std::io::stdin().is_terminal() && std::io::stderr().is_terminal());
+    let has_terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let (mut restarts, mut may_set_up) = (0, has_terminal && !here.address.is_remote());
     loop {
         match client.call(request).await {
             Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_MODEL && may_set_up => {
@@ -88,7 +88,7 @@ async fn start(
             }
             Err(ClientError::Disconnected) if restarts < MAX_HOST_RESTARTS => {
                 restarts += 1;
-                *client = here.connect().await?;
+                *client = here.address.reconnect().await?;
             }
             started => return Ok((started?, restarts)),
         }

@@ -1,26 +1,47 @@
 //! Where this process stands.
 
+use std::path::Path;
+
 use rutter_core::Env;
-use rutter_protocol::{Caller, Client, Method, StateRoot};
+use rutter_protocol::{Address, Caller, Client, ClientError, Code, FindDirectory, LOCAL, Method, StateRoot};
 
 use crate::failure::Failure;
 
 pub struct Surroundings {
     pub root: StateRoot,
+    pub address: Address,
     /// Variables that are not UTF-8 are left out.
     pub env: Env,
 }
 
+/// Which Host a command can work with.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    AnyHost,
+    LocalHost,
+    NoHost,
+}
+
 impl Surroundings {
-    pub fn find() -> Result<Self, Failure> {
+    pub fn find(host: Option<&str>, reach: Reach) -> Result<Self, Failure> {
         let pairs = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let env = pairs.collect();
-        Ok(Self { root: StateRoot::locate(&env).map_err(Failure::usage)?, env })
+        let env: Env = pairs.collect();
+        let root = StateRoot::locate(&env).map_err(Failure::usage)?;
+        let address = match reach {
+            Reach::AnyHost => Address::find(&root, host, &env)?,
+            Reach::LocalHost if host.or(env.get("RUTTER_HOST")).is_some_and(|host| host != LOCAL) => {
+                return Err(Failure::usage(
+                    "this command does not work on a remote Host. Run it on that Host's machine, or here with --host local",
+                ));
+            }
+            Reach::LocalHost | Reach::NoHost => Address::Local(root.clone()),
+        };
+        Ok(Self { root, address, env })
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {
-        Ok(Client::connect(&self.root).await?)
+        Ok(self.address.connect().await?)
     }
 
     /// Makes one request.
@@ -28,8 +49,26 @@ impl Surroundings {
         Ok(self.connect().await?.call(&request).await?)
     }
 
+    /// As `caller`, but a remote Host is asked for the directory's real path.
+    pub async fn located(&self, directory: Option<&Path>) -> Result<Caller, Failure> {
+        let mut caller = self.caller(directory)?;
+        if self.address.is_remote() {
+            match self.connect().await?.call(&FindDirectory { path: caller.directory.clone() }).await {
+                // Whoever only watches works nowhere.
+                Err(ClientError::Refused(refusal)) if refusal.code == Code::FORBIDDEN => {}
+                found => caller.directory = found?,
+            }
+        }
+        Ok(caller)
+    }
+
     /// This process as the Host will know it, standing in `directory` if that is given.
-    pub fn caller(&self, directory: Option<&std::path::Path>) -> Result<Caller, Failure> {
+    pub fn caller(&self, directory: Option<&Path>) -> Result<Caller, Failure> {
+        if self.address.is_remote() {
+            let directory = directory.unwrap_or("~".as_ref()).to_owned();
+            // The client keeps `env` to itself.
+            return Ok(Caller { directory, env: self.env.clone(), ..Caller::default() });
+        }
         let given = directory.unwrap_or(".".as_ref());
         let unusable = |why: &dyn std::fmt::Display| {
             Failure::usage(format!("cannot work in {}: {why}", given.display()))
@@ -38,6 +77,6 @@ impl Surroundings {
         if !directory.is_dir() || directory.to_str().is_none() {
             return Err(unusable(&"it is not a directory with a UTF-8 path"));
         }
-        Ok(Caller { directory, env: self.env.clone() })
+        Ok(Caller { directory, env: self.env.clone(), mcp: Vec::new() })
     }
 }

@@ -31,11 +31,16 @@ pub async fn run(Args { session, latest, prompt, flags }: Args, here: &Surroundi
             "the terminal UI needs a terminal; in a script, use: rutter run \"PROMPT\"",
         ));
     }
-    let caller = here.caller(flags.directory.as_deref())?;
+    let caller = here.located(flags.directory.as_deref()).await?;
+    if here.address.is_remote() {
+        // For the composer's history, which is not worth failing over.
+        here.root.create().ok();
+    }
     let session =
         if latest { Some(run::latest(&mut here.connect().await?, &caller).await?) } else { session };
     let options: TurnOptions = flags.options(&caller);
-    let mut launch = Launch { root: here.root.clone(), caller, session, options, prompt };
+    let mut launch =
+        Launch { root: here.root.clone(), address: here.address.clone(), caller, session, options, prompt };
     while let Exit::Setup(next) = rutter_tui::run(launch).await.map_err(Failure::failed)? {
         setup::run(setup::Args::default(), here).await?;
         launch = next;

@@ -97,7 +97,7 @@ impl App {
         let mut app = Self {
             errand: None,
             signals: String::new(),
-            link: Link::new(launch.root.clone()),
+            link: Link::new(launch.address.clone()),
             work: FuturesUnordered::new(),
             size,
             session: None,
@@ -134,7 +134,11 @@ impl App {
                     app.send(prompt, false);
                 }
             }
-            Err(ClientError::Refused(refusal)) if refusal.code == Code::NO_MODEL => app.set_up(prompt),
+            Err(ClientError::Refused(refusal))
+                if refusal.code == Code::NO_MODEL && !app.launch.address.is_remote() =>
+            {
+                app.set_up(prompt)
+            }
             Err(ClientError::Refused(refusal)) if refusal.code != Code::NOT_FOUND => {
                 app.complain(refusal);
                 app.give_back(&prompt.unwrap_or_default());
@@ -210,7 +214,8 @@ impl App {
     }
 
     fn short_path(&self, path: &Path) -> String {
-        let inside = self.launch.caller.env.get("HOME").and_then(|home| path.strip_prefix(home).ok());
+        let home = self.launch.caller.env.get("HOME").filter(|_| !self.launch.address.is_remote());
+        let inside = home.and_then(|home| path.strip_prefix(home).ok());
         inside.map_or(path.display().to_string(), |rest| format!("~/{}", rest.display()))
     }
 
@@ -223,6 +228,9 @@ impl App {
     }
 
     fn set_up(&mut self, prompt: Option<String>) {
+        if self.launch.address.is_remote() {
+            return self.complain("This Host is remote. Run `rutter setup` on its machine, or use its GUI.");
+        }
         let launch =
             Launch { session: self.session_id(), prompt, options: self.options(), ..self.launch.clone() };
         self.errand = Some(Errand::Leave(Box::new(Ok(Exit::Setup(launch)))));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use rutter_core::{Delta, Event, Seq, SessionId};
 use rutter_protocol::{
-    Client, ClientError, GetHead, GetState, Notification, ReadEvents, State, StateRoot, Subscribe,
+    Address, Client, ClientError, GetHead, GetState, Notification, ReadEvents, State, Subscribe,
 };
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::task::JoinHandle;
@@ -51,10 +51,10 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(root: StateRoot, session: SessionId, start: Start) -> Self {
+    pub fn new(address: Address, session: SessionId, start: Start) -> Self {
         let (sender, news) = channel(BACKLOG);
         let task = tokio::spawn(async move {
-            let Err(error) = follow(&root, &session, start, &sender).await;
+            let Err(error) = follow(&address, &session, start, &sender).await;
             sender.send(News::Lost(error)).await.ok();
         });
         Self { news, task }
@@ -85,7 +85,7 @@ async fn needs_of_tasks(client: &mut Client, state: &State) -> Vec<Need> {
 }
 
 async fn follow(
-    root: &StateRoot,
+    address: &Address,
     session: &SessionId,
     start: Start,
     sender: &Sender<News>,
@@ -93,10 +93,10 @@ async fn follow(
     let tell = async |news| sender.send(news).await.map_err(|_| ClientError::Disconnected);
     let (mut client, seen, subscribed_from) = match start {
         Start::Opened { client, run } => (*client, Some(0), Some(run)),
-        Start::Open => (Client::connect(root).await?, None, None),
-        Start::After { seen, may_start_host: true } => (Client::connect(root).await?, Some(seen), None),
+        Start::Open => (address.connect().await?, None, None),
+        Start::After { seen, may_start_host: true } => (address.reconnect().await?, Some(seen), None),
         Start::After { seen, .. } => {
-            (Client::existing(root).await?.ok_or(ClientError::Disconnected)?, Some(seen), None)
+            (address.existing().await?.ok_or(ClientError::Disconnected)?, Some(seen), None)
         }
     };
     let head = match subscribed_from {

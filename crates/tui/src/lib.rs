@@ -22,13 +22,15 @@ mod turn;
 
 pub use event_loop::run;
 use rutter_core::{SessionId, TurnOptions};
-use rutter_protocol::{Caller, StateRoot};
+use rutter_protocol::{Address, Caller, StateRoot};
 
 type Lines = Vec<ratatui::text::Line<'static>>;
 
 #[derive(Clone, Debug)]
 pub struct Launch {
+    /// This machine's, which keeps the composer's history.
     pub root: StateRoot,
+    pub address: Address,
     pub caller: Caller,
     pub session: Option<SessionId>,
     pub options: TurnOptions,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use rutter_protocol::{Client, ClientError, Method, StateRoot};
+use rutter_protocol::{Address, Client, ClientError, Method};
 use tokio::sync::Mutex;
 
 /// A request that kills its Host every time must not do so for ever.
@@ -10,18 +10,18 @@ pub const MAX_HOST_RESTARTS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Link {
-    root: StateRoot,
+    address: Address,
     client: Rc<Mutex<Option<Client>>>,
 }
 
 impl Link {
-    pub fn new(root: StateRoot) -> Self {
-        Self { root, client: Rc::default() }
+    pub fn new(address: Address) -> Self {
+        Self { address, client: Rc::default() }
     }
 
     /// Another connection, for a request that nothing else should wait for.
     pub fn aside(&self) -> Self {
-        Self::new(self.root.clone())
+        Self::new(self.address.clone())
     }
 
     /// Requests are answered in the order made. Each is harmless to repeat, so one outlives its Host.
@@ -32,7 +32,7 @@ impl Link {
     /// For a request that would act twice if it were repeated. A new connection is not one that has gone stale.
     pub async fn call_once<M: Method>(&self, request: &M) -> Result<M::Reply, ClientError> {
         let _in_order = self.client.lock().await;
-        Client::connect(&self.root).await?.call(request).await
+        self.address.connect().await?.call(request).await
     }
 
     /// Makes `request` if `check` is not refused, and lets no other request come between them.
@@ -54,7 +54,7 @@ impl Link {
         for _ in 0..=MAX_HOST_RESTARTS {
             let client = match &mut *slot {
                 Some(client) => client,
-                None => slot.insert(Client::connect(&self.root).await?),
+                None => slot.insert(self.address.connect().await?),
             };
             match client.call(request).await {
                 Err(ClientError::Disconnected) => *slot = None,

@@ -1,5 +1,5 @@
 use rutter_core::Env;
-use rutter_protocol::StateRoot;
+use rutter_protocol::{Address, StateRoot};
 use rutter_testkit::{Reply, ScriptedModel};
 
 use super::*;
@@ -10,7 +10,8 @@ async fn flags_set_up_a_new_server_with_its_only_model() {
     server.otherwise(Reply::text("OK"));
     let home = tempfile::tempdir().unwrap();
     let env = Env::from_iter([("HOME", home.path().to_str().unwrap())]);
-    let here = Surroundings { root: StateRoot::locate(&env).unwrap(), env };
+    let root = StateRoot::locate(&env).unwrap();
+    let here = Surroundings { address: Address::Local(root.clone()), root, env };
     let config = Config::load(here.root.path()).unwrap();
 
     let mut args = Args { provider: "box".parse().ok(), ..Args::default() };

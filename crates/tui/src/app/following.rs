@@ -68,7 +68,7 @@ impl App {
 
     pub(super) fn follow(&mut self, id: SessionId, start: Start) {
         self.session = Some(Followed {
-            feed: Some(Feed::new(self.launch.root.clone(), id.clone(), start)),
+            feed: Some(Feed::new(self.launch.address.clone(), id.clone(), start)),
             id,
             seen: 0,
             turn: Turn::Idle,
@@ -93,7 +93,7 @@ impl App {
     fn reconnect(&mut self, may_start_host: bool) {
         if let Some(session) = self.session.as_mut().filter(|session| session.feed.is_none()) {
             let start = Start::After { seen: session.seen, may_start_host };
-            session.feed = Some(Feed::new(self.launch.root.clone(), session.id.clone(), start));
+            session.feed = Some(Feed::new(self.launch.address.clone(), session.id.clone(), start));
         }
     }
 
@@ -211,7 +211,8 @@ impl App {
         if session.disconnected && crashed && session.restarts < MAX_HOST_RESTARTS {
             session.restarts += 1;
             session.turn = Turn::Lost { resume: !session.turn.is_cancelling() };
-            self.transcript.notice(Level::Warning, "The Host went away. Starting another.");
+            let next = if self.launch.address.is_remote() { "Reconnecting" } else { "Starting another" };
+            self.transcript.notice(Level::Warning, format!("The Host went away. {next}."));
             return self.reconnect(true);
         }
         if crashed {
@@ -219,7 +220,7 @@ impl App {
         }
         match error {
             ClientError::Disconnected if crashed => {
-                self.complain(format!("The Host keeps dying; see {}", self.launch.root.host_log().display()));
+                self.complain(format!("The Host keeps dying; see {}", self.launch.address.host_log()));
             }
             ClientError::Disconnected => {}
             ClientError::Refused(refusal) => {

@@ -31,7 +31,10 @@ impl App {
         }
         self.refocus();
         self.rejoin();
-        if self.composer.wants_files() && !std::mem::replace(&mut self.listing_files, true) {
+        if self.composer.wants_files()
+            && !self.launch.address.is_remote()
+            && !std::mem::replace(&mut self.listing_files, true)
+        {
             let workspace = self.workspace();
             self.spawn(tokio::task::spawn_blocking(move || list_files(&workspace)), |app, files| {
                 app.listing_files = false;
@@ -127,6 +130,10 @@ impl App {
     }
 
     fn run_shell(&mut self, command: String) {
+        if self.launch.address.is_remote() {
+            self.hint = Some("`!` runs commands on this machine, and the workspace is on another.".into());
+            return self.give_back(&format!("!{command}"));
+        }
         if self.shell.is_some() {
             self.hint = Some("Another command is running. Esc interrupts it.".into());
             return self.give_back(&format!("!{command}"));

@@ -6,7 +6,7 @@ use crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers};
 use insta::assert_snapshot;
 use ratatui::text::Line;
 use rutter_core::{Delta, Env, Event, Fact, Output, Status};
-use rutter_protocol::{Caller, StateRoot};
+use rutter_protocol::{Address, Caller, StateRoot};
 use serde_json::{Value, json};
 
 use super::*;
@@ -43,8 +43,11 @@ impl Scene {
     fn new(columns: usize, rows: usize) -> Self {
         let home = tempfile::tempdir().unwrap();
         let env = Env::from_iter([("RUTTER_HOME", home.path().to_str().unwrap())]);
-        let (root, caller) = (StateRoot::locate(&env).unwrap(), Caller { directory: "/app".into(), env });
-        let launch = Launch { root, caller, session: None, options: TurnOptions::default(), prompt: None };
+        let (root, caller) =
+            (StateRoot::locate(&env).unwrap(), Caller { directory: "/app".into(), env, mcp: Vec::new() });
+        let address = Address::Local(root.clone());
+        let launch =
+            Launch { root, address, caller, session: None, options: TurnOptions::default(), prompt: None };
         let mut app = App::new(launch, Size { columns, rows });
         app.follow("s1".parse().unwrap(), Start::After { seen: 0, may_start_host: false });
         let mut scene = Self { app, seq: 0, printed: Vec::new(), _home: home };

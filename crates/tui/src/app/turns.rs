@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rutter_core::{Image, Message, Seq, Status, TurnOptions};
 use rutter_protocol::{
-    Binary, Caller, CancelTurn, Client, ClientError, Code, ExpandCommand, ListJobs, PutImage, ResumeTurn,
-    StartTurn, Submit, Withdraw, new_input_id,
+    Binary, Caller, CancelTurn, ClientError, Code, ExpandCommand, ListJobs, PutImage, ResumeTurn, StartTurn,
+    Submit, Withdraw, new_input_id,
 };
 use tokio::io::AsyncReadExt;
 
@@ -43,7 +43,9 @@ impl App {
         };
         message.options = self.options();
         let (workspace, sent_with) = (self.workspace(), message.options.clone());
-        let paths = image_paths(shell::split(&message.text).0, &workspace);
+        // Pictures come from this machine, where a remote workspace is not.
+        let pictures = if self.launch.address.is_remote() { ".".as_ref() } else { workspace.as_path() };
+        let paths = image_paths(shell::split(&message.text).0, pictures);
         let (link, session, caller) = (self.link.clone(), self.session_id(), self.launch.caller.clone());
         let work = async move {
             if !message.compact {
@@ -148,10 +150,10 @@ impl App {
         if !self.outbox.is_empty() && self.after_sending.replace(Self::leave).is_none() {
             return;
         }
-        let (root, session) = (self.launch.root.clone(), self.session_id());
+        let (address, session) = (self.launch.address.clone(), self.session_id());
         let jobs = async move {
             let request = ListJobs { session: session? };
-            let jobs = Client::existing(&root).await.ok()??.call(&request).await.ok()?;
+            let jobs = address.existing().await.ok()??.call(&request).await.ok()?;
             Some(jobs.iter().filter(|job| job.running).count())
         };
         self.spawn(tokio::time::timeout(FAREWELL, jobs), |app, jobs| {

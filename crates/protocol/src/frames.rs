@@ -1,0 +1,51 @@
+//! A connection as text frames, whatever carries them.
+
+use std::future::ready;
+use std::io;
+use std::time::Duration;
+
+use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
+use rustix::net::sockopt;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_util::codec::Framed;
+
+pub trait Frames: Stream<Item = io::Result<String>> + Sink<String, Error = io::Error> + Unpin {}
+
+impl<T: Stream<Item = io::Result<String>> + Sink<String, Error = io::Error> + Unpin> Frames for T {}
+
+pub type AnyFrames = Box<dyn Frames + Send + Sync>;
+
+pub(crate) fn line_frames(stream: UnixStream) -> impl Frames {
+    let lines = Framed::new(stream, crate::codec());
+    SinkExt::<String>::sink_map_err(lines, io::Error::other).map_err(io::Error::other)
+}
+
+pub fn web_frames<S: AsyncRead + AsyncWrite + Unpin>(socket: WebSocketStream<S>) -> impl Frames {
+    let incoming = |message| match message {
+        Ok(Message::Text(text)) => Some(Ok(text.as_str().to_owned())),
+        Ok(Message::Binary(_)) => Some(Err(io::Error::other("a message must be text"))),
+        Ok(_) => None,
+        Err(error) => Some(Err(io::Error::other(error))),
+    };
+    socket
+        .sink_map_err(io::Error::other)
+        .with(|text: String| ready(io::Result::Ok(Message::text(text))))
+        .filter_map(move |message| ready(incoming(message)))
+}
+
+pub fn web_limit(message_bytes: usize) -> WebSocketConfig {
+    WebSocketConfig::default().max_message_size(Some(message_bytes)).max_frame_size(Some(message_bytes))
+}
+
+/// Sends small frames at once, and notices within two minutes that a quiet peer has vanished.
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(60))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(15))?;
+    Ok(sockopt::set_tcp_keepcnt(stream, 4)?)
+}

@@ -1,0 +1,50 @@
+//! `rutter gui`.
+
+use std::io;
+use std::process::Stdio;
+
+use rutter_protocol::{Client, SIGN_IN_FILE, ServeGui, StopGui, replace_file};
+
+use crate::failure::Failure;
+use crate::output;
+use crate::surroundings::Surroundings;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the address, and open no browser
+    #[arg(long)]
+    no_open: bool,
+    /// Stop serving it, and sign its pages out
+    #[arg(long, conflicts_with = "no_open")]
+    stop: bool,
+}
+
+pub async fn run(Args { no_open, stop }: Args, here: &Surroundings) -> Result<(), Failure> {
+    let mut client = Client::connect(&here.root).await?;
+    if stop {
+        if !client.call(&StopGui {}).await? {
+            output::note("the GUI was not being served");
+        }
+        return Ok(());
+    }
+    let folder =
+        here.env.get("RUTTER_GUI_DIR").map(std::path::absolute).transpose().map_err(Failure::usage)?;
+    let url = client.call(&ServeGui { folder }).await?;
+    output::line(&url)?;
+    if !no_open && let Err(error) = open(&url, here) {
+        output::note(format_args!("cannot start a browser: {error}"));
+    }
+    output::note(
+        "That address signs a browser in, so keep it to yourself. To stop serving: rutter gui --stop",
+    );
+    Ok(())
+}
+
+/// Other users can read a command's arguments, so the browser is given a private file that leads to `url`.
+fn open(url: &str, here: &Surroundings) -> io::Result<()> {
+    let file = here.root.path().join(SIGN_IN_FILE);
+    replace_file(&file, format!("<!doctype html><meta http-equiv=\"refresh\" content=\"0;url={url}\">\n"))?;
+    let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let mut browser = tokio::process::Command::new(here.env.get("BROWSER").unwrap_or(opener));
+    browser.arg(file).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+}
