@@ -86,6 +86,7 @@ impl Session {
             }
             Input::Archive { archived } => Fact::SessionArchived { archived: *archived },
             Input::Wake { text } => room.map(|()| Fact::Wake { text: tagged(text) })?,
+            Input::Notice { text } => Fact::notice(text),
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {
                 None if self.turn.is_none() && self.backlog().is_some() => return Ok(self.withdraw_all()),
                 None => return Err(Refusal::NotRunning),

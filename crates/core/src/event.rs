@@ -339,6 +339,9 @@ pub enum Input {
     Wake {
         text: String,
     },
+    Notice {
+        text: String,
+    },
 }
 
 impl Fact {

@@ -15,6 +15,8 @@ pub struct Job {
     /// The start of the command, on one line.
     pub command: String,
     pub running: bool,
+    /// It can be typed into.
+    pub terminal: bool,
     /// How it ended, in words: `exit code 0`, `stopped`.
     pub exit: Option<String>,
     /// Where the user's browser reaches its servers.
@@ -23,7 +25,8 @@ pub struct Job {
 
 impl Job {
     pub fn started(id: CallId, command: &str) -> Self {
-        Self { id, command: one_line(command, 120), running: true, exit: None, urls: Vec::new() }
+        let command = one_line(command, 120);
+        Self { id, command, running: true, terminal: false, exit: None, urls: Vec::new() }
     }
 
     pub fn status(&self) -> String {

@@ -1,5 +1,6 @@
 //! A session's jobs: the commands that run on after their calls have returned.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -111,6 +112,11 @@ impl Jobs {
     /// What is new since the last reading.
     pub fn read(&self, id: &CallId, room: usize) -> Result<Reading, JobError> {
         self.change(id, |record| record.read(room)).ok_or_else(|| JobError::Unknown(id.clone()))
+    }
+
+    /// For a person: the latest output after byte `from`, and which bytes it is. It counts as no reading.
+    pub fn glimpse(&self, id: &CallId, from: u64) -> Option<(String, Range<u64>)> {
+        self.0.borrow().iter().find(|it| it.job.id == *id).map(|record| record.capture.glimpse(from))
     }
 
     /// Resolves when no such job is running.

@@ -4,10 +4,11 @@ mod plain;
 mod spool;
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rutter_core::text::{head, tail};
+use rutter_core::text::{head, printable, tail};
 
 use self::plain::{Unescaper, every_frame, last_frames};
 use self::spool::Spool;
@@ -21,6 +22,8 @@ const RESULT_BYTES: usize = HEAD_BYTES + TAIL_BYTES;
 const RECENT_BYTES: usize = 1 << 20;
 /// The most that is shown live at a time.
 const LIVE_BYTES: usize = 8 << 10;
+/// The most that a person who asks is given at a time.
+const GLIMPSE_BYTES: usize = 256 << 10;
 const FLUSH_PAUSE: Duration = Duration::from_millis(50);
 /// The pause once each flush rewrites the end of a full spool file.
 const FLOOD_PAUSE: Duration = Duration::from_millis(500);
@@ -63,7 +66,7 @@ impl Recent {
 
     /// All that came after the first `offset` bytes, if it is still here.
     fn since(&self, offset: u64) -> Option<&str> {
-        let count = usize::try_from(self.total - offset).ok()?;
+        let count = usize::try_from(self.total.checked_sub(offset)?).ok()?;
         self.text.get(self.text.len().checked_sub(count)?..)
     }
 }
@@ -119,6 +122,13 @@ impl Capture {
 
     pub fn last_words(&self) -> &str {
         tail(&self.recent.text, TAIL_BYTES)
+    }
+
+    /// Printable but for `\r`, as the line that one redraws may have been given out already.
+    pub fn glimpse(&self, from: u64) -> (String, Range<u64>) {
+        let news = tail(self.recent.since(from).unwrap_or(&self.recent.text), GLIMPSE_BYTES);
+        let text = news.split('\r').map(printable).collect::<Vec<_>>().join("\r");
+        (text, self.recent.total - news.len() as u64..self.recent.total)
     }
 
     pub fn ends_mid_line(&self) -> bool {

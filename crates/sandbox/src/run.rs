@@ -147,7 +147,7 @@ impl Running {
         if end.is_some() {
             return Ok(Ran { ending, printed, job: None, notes });
         }
-        job.urls = entrances.urls();
+        (job.urls, job.terminal) = (entrances.urls(), remote.control.has_terminal);
         jobs.add(Record::new(job.clone(), capture, remote.control.clone()));
         tokio::spawn(job::follow(jobs.clone(), job.id.clone(), remote, entrances));
         Ok(Ran { ending, printed, job: Some(job), notes })

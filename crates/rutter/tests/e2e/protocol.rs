@@ -33,7 +33,7 @@ fn message(world: &World, session: Option<&SessionId>, text: &str) -> Submit {
         session: session.cloned(),
         id: text.parse().unwrap(),
         message: Message { text: text.into(), ..Message::default() },
-        caller: Caller { directory: world.workspace.clone(), env: env(world) },
+        caller: Caller { directory: world.workspace.clone(), env: env(world), mcp: Vec::new() },
     }
 }
 
@@ -243,4 +243,51 @@ fn an_oversized_frame_is_refused_and_the_host_goes_on() {
     assert!(answer(&mut socket)["error"]["message"].is_string());
     world.turn(&[], steps!["ok"]);
     assert_eq!(world.host_pid(), host);
+}
+
+#[tokio::test]
+async fn a_person_watches_a_terminal_and_types_into_it() {
+    use rutter_protocol::{ReadJob, TypeIntoJob};
+    use rutter_testkit::Call;
+
+    let world = World::new();
+    let echo = r#"while read -r line; do echo "got-$line"; done"#;
+    let terminal = Call::new("Bash", json!({"command": echo, "tty": true}));
+    let plain = Call::new("Bash", json!({"command": "sleep 600", "background": true}));
+    let name = world.turn(&["--keep-jobs", "--mode", "full"], steps![terminal, plain, "Started."]);
+    let (session, mut client): (SessionId, _) = (name.parse().unwrap(), connect(&world).await);
+    let keys = |id: &str, job: &str, text: &str| TypeIntoJob {
+        session: session.clone(),
+        id: id.parse().unwrap(),
+        job: job.parse().unwrap(),
+        text: text.into(),
+    };
+    let after = |from| ReadJob { session: session.clone(), job: "c1".parse().unwrap(), from };
+
+    for refused in [keys("a", "c2", "x"), keys("b", "c9", "x"), keys("c", "c1", &"x".repeat(5000))] {
+        client.call(&refused).await.unwrap_err();
+    }
+    for typed in [keys("d", "c1", "one\n"), keys("d", "c1", "one\n"), keys("e", "c1", "二\n")] {
+        client.call(&typed).await.unwrap();
+    }
+    assert_eq!(world.events(&name, "notice").len(), 2, "what is refused or repeated is not logged");
+    let (mut shown, mut from) = (String::new(), 0);
+    let watch = async {
+        while !shown.contains("got-二") {
+            let output = client.call(&after(from)).await.unwrap();
+            shown += &output.text;
+            from = output.next;
+        }
+    };
+    tokio::time::timeout(PATIENCE, watch).await.unwrap();
+    assert_eq!(shown.matches("got-one").count(), 1, "{shown}");
+    for odd in (0..from).chain([u64::MAX]) {
+        assert!(client.call(&after(odd)).await.unwrap().next >= from);
+    }
+
+    let read = Call::new("Job", json!({"action": "read", "id": "c1"}));
+    world.turn(&["--session", &name], steps![read, "Read."]);
+    let request = world.last_request();
+    assert!(request.results()[2].contains("got-one"), "watching leaves it unread for the model");
+    assert!(request.user_texts().concat().contains(r#"The user types into job c1: "one\n""#));
 }
