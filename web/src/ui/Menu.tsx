@@ -62,7 +62,7 @@ export function Menu({ items, ...button }: ButtonProps & { items: MenuItem[] }) 
         {open &&
           items.map(({ label, hint, icon: Icon, checked, danger, onSelect }) => (
             <button
-              key={label}
+              key={`${label} ${hint}`}
               type="button"
               className={classes("choice", danger && "danger")}
               {...(checked === undefined

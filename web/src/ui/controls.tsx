@@ -33,6 +33,8 @@ export function Button({ kind, small, icon: Icon, label, className, children, ..
 
 export function CopyButton({ text }: { text: string }) {
   const [copied, setCopied] = useState(false);
+  // Only a secure context has one.
+  if (!navigator.clipboard) return null;
   return (
     <Button
       kind="ghost"

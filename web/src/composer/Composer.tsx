@@ -1,0 +1,206 @@
+import "./composer.css";
+import { ArrowUp, ImagePlus, Square, X } from "lucide-react";
+import { type KeyboardEvent, type ReactNode, useEffect, useRef, useState } from "react";
+import { Codes, HostError, type InputId, type Message, newId, type SlashCommand, useLink } from "../host";
+import { useSignal } from "../signal";
+import { Button, complain, isComposing, Picture, Spinner } from "../ui";
+import { attach, draftOf, edit, giveBack } from "./draft";
+import { expand, useSuggestions } from "./slash";
+import { t } from "./strings";
+
+/** There, Enter makes a new line, and focus would raise a keyboard over half the screen. */
+const touch = matchMedia("(pointer: coarse)");
+
+export function focusComposer(): void {
+  if (!touch.matches) document.getElementById("composer")?.focus();
+}
+
+interface Props {
+  /** Whose draft it shows. */
+  owner: string;
+  workspace?: string;
+  hasTurn?: boolean;
+  canCompact?: boolean;
+  /** If it rejects, the message returns to the draft. */
+  onSubmit(id: InputId, message: Message): Promise<void>;
+  onCancel?(): void;
+  onTakeBack?(): void;
+  children: ReactNode;
+}
+
+export function Composer({
+  owner,
+  workspace,
+  hasTurn,
+  canCompact,
+  onSubmit,
+  onCancel,
+  onTakeBack,
+  children,
+}: Props) {
+  const { text, images, uploads, sentAs } = useSignal(draftOf(owner));
+  const connected = useLink().status === "open";
+  const [sending, setSending] = useState(false);
+  /** The suggestion that the arrows have reached, or none once Escape has put them away. */
+  const [place, setPlace] = useState<number | null>(0);
+  const offered = useSuggestions(text, workspace, canCompact);
+  const suggestions = place === null ? [] : offered;
+  const suggested = suggestions.at((place ?? 0) % suggestions.length);
+  const picker = useRef<HTMLInputElement>(null);
+  const isEmpty = !text.trim() && images.length === 0;
+  const canSend = connected && !sending && !isEmpty && uploads === 0;
+  useEffect(() => {
+    if (!document.activeElement?.closest("[role=tablist], dialog")) focusComposer();
+  }, []);
+
+  const send = async (queued: boolean) => {
+    if (!canSend) return;
+    const id = sentAs ?? newId();
+    setSending(true);
+    edit(owner, { text: "", images: [] });
+    focusComposer();
+    try {
+      await onSubmit(id, { ...(await expand(text, workspace, canCompact)), images, queued });
+    } catch (error) {
+      const inDoubt = error instanceof HostError && error.code === Codes.disconnected;
+      giveBack(owner, { text, images }, inDoubt ? id : undefined);
+      complain(error);
+    }
+    setSending(false);
+  };
+  const complete = (command: SlashCommand) => {
+    edit(owner, { text: `/${command.name} ` });
+    focusComposer();
+  };
+
+  const actionOf = ({ key, shiftKey, altKey, ctrlKey, metaKey }: KeyboardEvent) => {
+    if (shiftKey) return;
+    if (suggested && !altKey) {
+      if (key === "ArrowDown" || key === "ArrowUp")
+        return () => setPlace((place ?? 0) + (key === "ArrowUp" ? -1 : 1));
+      if (key === "Tab" || (key === "Enter" && text !== `/${suggested.name}`))
+        return () => complete(suggested);
+      if (key === "Escape") return () => setPlace(null);
+    }
+    if (key === "Enter" && (!touch.matches || ctrlKey || metaKey)) return () => send(altKey && !!hasTurn);
+    if (key === "Escape" && hasTurn) return onCancel;
+    if (key === "ArrowUp" && !altKey && text === "") return onTakeBack;
+  };
+
+  return (
+    <div className="composer">
+      {suggested && (
+        <div className="suggestions" id="suggestions" role="listbox" aria-label={t.commands}>
+          {suggestions.map((command) => (
+            <button
+              key={command.name}
+              id={`suggestion-${command.name}`}
+              type="button"
+              className="choice"
+              role="option"
+              tabIndex={-1}
+              aria-selected={command === suggested}
+              onClick={() => complete(command)}
+            >
+              <code>{`/${command.name} ${command.arguments}`}</code>
+              <span className="truncate muted">{command.summary}</span>
+            </button>
+          ))}
+        </div>
+      )}
+      {images.length + uploads > 0 && (
+        <div className="attachments row">
+          {images.map((image, index) => (
+            <div key={index}>
+              <Picture image={image} />
+              <Button
+                small
+                icon={X}
+                label={t.remove}
+                onClick={() => edit(owner, { images: images.toSpliced(index, 1) })}
+              />
+            </div>
+          ))}
+          {uploads > 0 && <Spinner />}
+        </div>
+      )}
+      {/* A hidden copy of the text gives the field its height. */}
+      <div className="draft" data-text={text.slice(0, 4000)}>
+        <textarea
+          id="composer"
+          rows={1}
+          aria-label={t.message}
+          aria-controls={suggested && "suggestions"}
+          aria-activedescendant={suggested && `suggestion-${suggested.name}`}
+          placeholder={hasTurn ? t.busy : t.idle}
+          value={text}
+          onChange={(event) => {
+            edit(owner, { text: event.target.value });
+            setPlace(0);
+          }}
+          onKeyDown={(event) => {
+            const action = isComposing(event) ? undefined : actionOf(event);
+            if (!action) return;
+            event.preventDefault();
+            action();
+          }}
+          onPaste={(event) => {
+            // Office programs add a picture of the text that was copied.
+            if (event.clipboardData.files.length === 0 || event.clipboardData.types.includes("text/rtf"))
+              return;
+            event.preventDefault();
+            attach(owner, [...event.clipboardData.files]);
+          }}
+          onDrop={(event) => {
+            if (event.dataTransfer.files.length === 0) return;
+            event.preventDefault();
+            attach(owner, [...event.dataTransfer.files]);
+          }}
+        />
+      </div>
+      <div className="composer-bar">
+        <input
+          ref={picker}
+          type="file"
+          accept="image/png,image/jpeg,image/gif,image/webp"
+          multiple
+          hidden
+          onChange={({ target }) => {
+            attach(owner, [...(target.files ?? [])]);
+            target.value = "";
+          }}
+        />
+        <Button
+          kind="ghost"
+          small
+          icon={ImagePlus}
+          label={t.attach}
+          onClick={() => picker.current?.click()}
+        />
+        {children}
+        <div className="composer-actions">
+          {hasTurn && <Button className="stop" icon={Square} label={t.stop} onClick={onCancel} />}
+          {hasTurn && !isEmpty && (
+            <Button disabled={!canSend} onClick={() => send(true)}>
+              {t.queue}
+            </Button>
+          )}
+          {hasTurn && !isEmpty && (
+            <Button kind="primary" disabled={!canSend} onClick={() => send(false)}>
+              {t.steer}
+            </Button>
+          )}
+          {!hasTurn && (
+            <Button
+              kind="primary"
+              icon={ArrowUp}
+              label={t.send}
+              disabled={!canSend}
+              onClick={() => send(false)}
+            />
+          )}
+        </div>
+      </div>
+    </div>
+  );
+}

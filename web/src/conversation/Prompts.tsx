@@ -1,0 +1,198 @@
+// What a person is asked. A prompt never takes the focus, so no key meant for a message can answer it.
+import { CircleHelp, type LucideIcon, ShieldAlert, TriangleAlert } from "lucide-react";
+import { type MouseEvent, type ReactNode, useState } from "react";
+import { focusComposer } from "../composer/Composer";
+import {
+  call,
+  type Grant,
+  newId,
+  type ParkedCall,
+  type Prompt,
+  type SessionId,
+  type TaskId,
+  useLink,
+} from "../host";
+import { href } from "../route";
+import { callerOf, useSession } from "../session";
+import { Button, complain, Diff, isComposing, revealed } from "../ui";
+import { describe } from "./describe";
+import { wanted } from "./permissions";
+import { t } from "./strings";
+import { resume } from "./turn";
+
+interface Asker {
+  session: SessionId;
+  /** Set when the session is a task of the open one. */
+  task?: TaskId;
+}
+
+/** Sends one answer at a time. The prompt stays, disabled, until the state no longer lists it. */
+function useAnswer(session: SessionId) {
+  const [sent, setSent] = useState(false);
+  const { state } = useSession(session);
+  const answer = (send: () => Promise<unknown>) => {
+    setSent(true);
+    focusComposer();
+    send().catch((error) => {
+      setSent(false);
+      complain(error);
+    });
+  };
+  return { sent, answer, state, common: () => ({ session, id: newId(), caller: callerOf(state) }) };
+}
+
+interface CardProps extends Asker {
+  icon: LucideIcon;
+  title: string;
+  detail?: ReactNode;
+  sent: boolean;
+  children: ReactNode;
+}
+
+function Card({ session, task, icon: Icon, title, detail, sent, children }: CardProps) {
+  const { canControl } = useLink();
+  // The second click of a double click would answer the next prompt unread.
+  const onlyFirst = (event: MouseEvent) => event.detail > 1 && event.stopPropagation();
+  return (
+    <section className="prompt" aria-label={title}>
+      <header>
+        <Icon />
+        <h2 className="grow verbatim">
+          <span role="alert">{title}</span>
+        </h2>
+        {task && <a href={href({ page: "session", session })}>{t.task(task)}</a>}
+      </header>
+      {detail && <div className="prompt-detail">{detail}</div>}
+      {canControl && (
+        <fieldset disabled={sent} onClickCapture={onlyFirst}>
+          {children}
+        </fieldset>
+      )}
+    </section>
+  );
+}
+
+function Words({
+  label,
+  value,
+  onChange,
+  onEnter,
+}: {
+  label: string;
+  value: string;
+  onChange(text: string): void;
+  onEnter(): void;
+}) {
+  return (
+    <input
+      className="input"
+      aria-label={label}
+      placeholder={label}
+      value={value}
+      onChange={(event) => onChange(event.target.value)}
+      onKeyDown={(event) => {
+        if (event.key !== "Enter" || isComposing(event) || !value.trim()) return;
+        event.preventDefault();
+        onEnter();
+      }}
+    />
+  );
+}
+
+function Approval({ prompt, ...asker }: Asker & { prompt: Extract<Prompt, { kind: "approval" }> }) {
+  const { sent, answer, common } = useAnswer(asker.session);
+  const [reason, setReason] = useState("");
+  const give = (grant: Grant) => {
+    const note = grant === "deny" && reason.trim() ? reason : null;
+    answer(() => call("prompt/approve", { ...common(), approval: prompt.id, grant, note }));
+  };
+  // The detail is a reason, and then a command or the lines of a change.
+  const isDiff = !/^\$ /m.test(prompt.detail) && /^[+-]/m.test(prompt.detail);
+  const detail = isDiff ? (
+    <Diff text={prompt.detail} />
+  ) : (
+    <pre className="output">{revealed(prompt.detail.trim())}</pre>
+  );
+  return (
+    <Card
+      {...asker}
+      icon={ShieldAlert}
+      title={t.may(wanted(prompt.permissions))}
+      detail={prompt.detail && detail}
+      sent={sent}
+    >
+      {(["once", "session", "always", "deny"] as const).map((grant) => (
+        <Button
+          key={grant}
+          kind={grant === "once" ? "primary" : grant === "deny" ? "danger" : "plain"}
+          onClick={() => give(grant)}
+        >
+          {t.grant[grant]}
+        </Button>
+      ))}
+      <Words label={t.reason} value={reason} onChange={setReason} onEnter={() => give("deny")} />
+    </Card>
+  );
+}
+
+function Question({ prompt, ...asker }: Asker & { prompt: Extract<Prompt, { kind: "question" }> }) {
+  const { sent, answer, common } = useAnswer(asker.session);
+  const [words, setWords] = useState("");
+  const give = (text: string) =>
+    answer(() => call("prompt/answer", { ...common(), call: prompt.call, text }));
+  return (
+    <Card {...asker} icon={CircleHelp} title={prompt.question} sent={sent}>
+      {prompt.choices.map((choice, index) => (
+        <Button key={index} className="answer" onClick={() => give(choice)}>
+          {choice}
+        </Button>
+      ))}
+      <div className="row own-words">
+        <Words label={t.ownWords} value={words} onChange={setWords} onEnter={() => give(words)} />
+        <Button kind="primary" disabled={!words.trim()} onClick={() => give(words)}>
+          {t.answer}
+        </Button>
+      </div>
+    </Card>
+  );
+}
+
+function Parked({ parked, ...asker }: Asker & { parked: ParkedCall }) {
+  const { session, task } = asker;
+  const { sent, answer, state } = useAnswer(session);
+  const { label, subject, source } = describe(parked.name, parked.arguments);
+  const detail = (
+    <pre className="output">{revealed(`${label} ${source?.text ?? subject}\n${parked.evidence}`)}</pre>
+  );
+  return (
+    <Card {...asker} icon={TriangleAlert} title={t.parked} detail={detail} sent={sent}>
+      {(["done", "not-done", "unknown"] as const).map((decision) => (
+        <Button
+          key={decision}
+          onClick={() =>
+            answer(async () => {
+              await call("call/resolve", { session, id: newId(), call: parked.call, decision });
+              // A task's supervisor resumes it.
+              if (!task && state?.parked.length === 1) await resume(session, state);
+            })
+          }
+        >
+          {t.decide[decision]}
+        </Button>
+      ))}
+    </Card>
+  );
+}
+
+/** The first thing that a session asks, if it asks any. */
+export function Prompts(asker: Asker) {
+  const { state, events } = useSession(asker.session);
+  const [prompt, parked] = [state?.prompts[0], state?.parked[0]];
+  if (prompt?.kind === "approval") return <Approval key={prompt.id} {...asker} prompt={prompt} />;
+  if (prompt) {
+    // One call may ask the same thing twice.
+    const asked = events.findLast((event) => event.type === "question_asked" && event.call === prompt.call);
+    return <Question key={`${prompt.call} ${asked?.seq}`} {...asker} prompt={prompt} />;
+  }
+  return parked ? <Parked key={parked.call} {...asker} parked={parked} /> : null;
+}

@@ -1,0 +1,40 @@
+import { giveBack } from "../composer/draft";
+import {
+  Codes,
+  call,
+  callAside,
+  type HostError,
+  type Message,
+  newId,
+  type SessionId,
+  type State,
+} from "../host";
+import { callerOf } from "../session";
+
+/** A person is here to be asked, and to see what jobs go on to do. */
+export const ATTENDED = { ask: true, keep_jobs: true };
+
+/** Another client was first, or the turn has ended by itself. */
+function unlessTooLate(error: HostError): void {
+  if (error.code !== Codes.busy && error.code !== Codes.noTurn) throw error;
+}
+
+export async function resume(session: SessionId, state: State | undefined): Promise<void> {
+  await call("turn/resume", { session, options: ATTENDED, caller: callerOf(state) }).catch(unlessTooLate);
+}
+
+export async function takeBack(session: SessionId, seq: number, message: Message): Promise<void> {
+  await call("message/withdraw", { session, id: newId(), message: seq });
+  giveBack(session, message);
+}
+
+/** Returns what waited to the composer. A turn that starts after the event `seen` is spared. */
+export async function cancel(
+  session: SessionId,
+  waiting: Map<number, Message>,
+  seen?: number,
+): Promise<void> {
+  // One that the model has just been sent is refused, and stays in the conversation.
+  await Promise.allSettled([...waiting].reverse().map(([seq, message]) => takeBack(session, seq, message)));
+  await callAside("turn/cancel", { session, id: newId(), seen }).catch(unlessTooLate);
+}
