@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rutter_config::Config;
-use rutter_core::Env;
-use rutter_mcp::{McpError, Pool};
-use rutter_protocol::{Code, RpcError, SlashCommand};
+use rutter_config::{Config, McpServer, Remote, Transport};
+use rutter_core::text::one_line;
+use rutter_mcp::{McpError, Pool, Server};
+use rutter_protocol::{Caller, ClientServer, ClientTransport, Code, RpcError, SlashCommand};
 use rutter_tools::Shelf;
 use tokio::task::block_in_place;
 
 /// How long a list of commands waits for a server that is starting.
 const PROMPTS_WAIT: Duration = Duration::from_secs(3);
+const MAX_CLIENT_SERVERS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Mcp(Pool);
@@ -22,11 +23,34 @@ pub(crate) struct Mcp(Pool);
 type Stock = (Vec<Arc<dyn Shelf>>, Vec<String>);
 
 impl Mcp {
+    /// Those of the configuration, and then the caller's, with warnings for the person.
+    fn servers(
+        &self,
+        config: &Config,
+        state_root: &Path,
+        workspace: &Path,
+        caller: &Caller,
+    ) -> (Vec<Arc<Server>>, Vec<String>) {
+        let (mut wanted, mut warnings) = config.mcp_servers(workspace, &caller.env);
+        if caller.mcp.len() > MAX_CLIENT_SERVERS {
+            warnings
+                .push(format!("only the first {MAX_CLIENT_SERVERS} of the editor's MCP servers are used"));
+        }
+        for server in caller.mcp.iter().take(MAX_CLIENT_SERVERS) {
+            match admit(server, &wanted) {
+                Ok(server) => wanted.push(server),
+                Err(why) => warnings
+                    .push(format!("ignored the editor's MCP server {}: {why}", one_line(&server.name, 80))),
+            }
+        }
+        (self.0.share(wanted, config, state_root, workspace, &caller.env), warnings)
+    }
+
     /// It starts the servers, and waits for none.
-    pub fn shelves(&self, config: &Config, state_root: &Path, workspace: &Path, env: &Env) -> Stock {
-        let (servers, mut warnings) = self.0.servers(config, state_root, workspace, env);
+    pub fn shelves(&self, config: &Config, state_root: &Path, workspace: &Path, caller: &Caller) -> Stock {
+        let (servers, mut warnings) = self.servers(config, state_root, workspace, caller);
         for server in &servers {
-            warnings.extend(server.failure().as_ref().map(McpError::to_string));
+            warnings.extend(server.failure().map(|error| config.mask(&error.to_string())));
             server.wake();
         }
         (servers.into_iter().map(|server| server.shelf()).collect(), warnings)
@@ -37,9 +61,9 @@ impl Mcp {
         config: &Config,
         state_root: &Path,
         workspace: &Path,
-        env: &Env,
+        caller: &Caller,
     ) -> Vec<SlashCommand> {
-        let (servers, _) = block_in_place(|| self.0.servers(config, state_root, workspace, env));
+        let (servers, _) = block_in_place(|| self.servers(config, state_root, workspace, caller));
         join_all(servers.iter().map(|server| server.await_start(PROMPTS_WAIT))).await;
         let mut commands = Vec::new();
         for server in servers {
@@ -57,12 +81,12 @@ impl Mcp {
         config: &Config,
         state_root: &Path,
         workspace: &Path,
-        env: &Env,
+        caller: &Caller,
         name: &str,
         arguments: &str,
     ) -> Result<Option<String>, RpcError> {
         let Some((owner, prompt)) = name.split_once(':') else { return Ok(None) };
-        let (servers, _) = block_in_place(|| self.0.servers(config, state_root, workspace, env));
+        let (servers, _) = block_in_place(|| self.servers(config, state_root, workspace, caller));
         let Some(server) = servers.iter().find(|server| server.config.name == owner) else { return Ok(None) };
         server.expand(prompt, arguments).await.map_err(|error| match error {
             McpError::Arguments(_) => Code::INVALID_PARAMS.because(error),
@@ -72,5 +96,21 @@ impl Mcp {
 
     pub async fn shutdown(&self) {
         self.0.shutdown().await;
+    }
+}
+
+/// A client cannot take over a name, as grants go by it. Its texts are used as they are, with no `${NAME}` filled in.
+fn admit(server: &ClientServer, known: &[McpServer]) -> Result<McpServer, String> {
+    let transport = match server.transport.clone() {
+        ClientTransport::Stdio { command, args, env } => Transport::Stdio { command, args, env },
+        ClientTransport::Http { url, headers } => {
+            Transport::Http(Remote { url, headers, ..Remote::default() })
+        }
+    };
+    let server = McpServer::foreign(&server.name, transport)?;
+    if known.iter().any(|known| known.name == server.name) {
+        Err("the name is taken".into())
+    } else {
+        Ok(server)
     }
 }

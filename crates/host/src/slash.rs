@@ -17,7 +17,7 @@ impl Host {
         let (root, env) = (&self.real_root, &caller.env);
         let (config, policy) = block_in_place(|| self.reading_policy(&workspace, env))?;
         let mut commands = block_in_place(|| instructions::commands(policy.workspace(), env, &policy));
-        commands.extend(self.mcp.prompts(&config, root, policy.workspace(), env).await);
+        commands.extend(self.mcp.prompts(&config, root, policy.workspace(), &caller).await);
         Ok(commands)
     }
 
@@ -31,7 +31,7 @@ impl Host {
         let (config, policy) = block_in_place(|| self.reading_policy(&workspace, env))?;
         match block_in_place(|| instructions::expand(policy.workspace(), env, &policy, name, arguments)) {
             Some(message) => Ok(Some(message)),
-            None => self.mcp.expand(&config, root, policy.workspace(), env, name, arguments).await,
+            None => self.mcp.expand(&config, root, policy.workspace(), &caller, name, arguments).await,
         }
     }
 

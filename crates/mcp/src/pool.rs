@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use rutter_config::{Config, Transport};
+use rutter_config::{Config, McpServer, Transport};
 use rutter_core::Env;
 
 use crate::Server;
@@ -44,6 +44,18 @@ impl Pool {
         env: &Env,
     ) -> (Vec<Arc<Server>>, Vec<String>) {
         let (wanted, warnings) = config.mcp_servers(workspace, env);
+        (self.share(wanted, config, state_root, workspace, env), warnings)
+    }
+
+    /// A server for each of `wanted`: the one that runs already, if it was started alike.
+    pub fn share(
+        &self,
+        wanted: Vec<McpServer>,
+        config: &Config,
+        state_root: &Path,
+        workspace: &Path,
+        env: &Env,
+    ) -> Vec<Arc<Server>> {
         let mut known = self.0.lock();
         known.retain(|server| Arc::strong_count(server) > 1 || !server.is_idle());
         let servers = wanted.into_iter().map(|wanted| {
@@ -68,7 +80,7 @@ impl Pool {
                 server
             })
         });
-        (servers.collect(), warnings)
+        servers.collect()
     }
 
     pub async fn shutdown(&self) {

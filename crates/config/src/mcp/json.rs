@@ -56,11 +56,18 @@ fn server(name: &str, entry: Value) -> Result<Option<McpServer>, String> {
         (None, Some(url)) => Transport::Http(Remote { url, headers, ..Remote::default() }),
         _ => return Err("expected either `command` or `url`".into()),
     };
-    let mut name = name.to_owned();
-    if check_name(&name).is_err() {
-        name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
-        name.truncate(MAX_NAME_BYTES);
-        check_name(&name)?;
+    McpServer::foreign(name, transport).map(Some)
+}
+
+impl McpServer {
+    /// One that was named for another program, whose rules for a name are looser.
+    pub fn foreign(name: &str, transport: Transport) -> Result<Self, String> {
+        let mut name = name.to_owned();
+        if check_name(&name).is_err() {
+            name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+            name.truncate(MAX_NAME_BYTES);
+            check_name(&name)?;
+        }
+        Ok(Self::new(name, transport))
     }
-    Ok(Some(McpServer::new(name, transport)))
 }

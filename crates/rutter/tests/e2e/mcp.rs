@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::world::{World, assert_holds, parse, until};
 
-const SERVER_ARGS: [&str; 4] = ["--exact", "mcp::server", "--ignored", "--nocapture"];
+pub const SERVER_ARGS: [&str; 4] = ["--exact", "mcp::server", "--ignored", "--nocapture"];
 
 #[test]
 #[ignore = "it is the server that the other tests start"]
