@@ -71,6 +71,7 @@ impl TrustingModel {
             world.state().requests.entry(self.session.clone()).or_default().insert(number, body);
         }
 
+        let latest = messages[messages.len() - 1]["content"].as_str().unwrap_or_default();
         let (mut text, mut calls) = ("done".to_owned(), Vec::new());
         let (tasks, mut next): (Vec<_>, Vec<_>) =
             asked.difference(&closed).partition(|job| world.jobs[**job] == "Task");
@@ -80,6 +81,10 @@ impl TrustingModel {
             let summary = closed.iter().map(|job| format!("{{\"job\":{job}}}: finished\n"));
             text =
                 if world.roll(4) == 0 { String::new() } else { summary.chain(["so far".into()]).collect() };
+        } else if let Some(job) = tasks.iter().find(|job| latest.contains(&format!("task-{job}: blocked"))) {
+            let arguments = json!({"task": format!("task-{job}"), "action": "stop"}).to_string();
+            calls.push(ProposedCall { name: "graph_task".into(), arguments });
+            calls.push(ProposedCall { name: "graph_wait".into(), arguments: "{}".into() });
         } else if let Some(first) = tasks.first()
             && next.is_empty()
         {
