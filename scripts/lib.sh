@@ -12,9 +12,38 @@ as_root() {
 
 # need PROGRAM PACKAGE: installs the Debian package unless the program is there.
 need() {
-  command -v "$1" >/dev/null && return
+  command -v "$1" >/dev/null || install_package "$2"
+}
+
+install_package() {
   as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+}
+
+# need_node MAJOR: puts Node 22 on the PATH, unless this version or a later one is there.
+need_node() {
+  local home=${XDG_CACHE_HOME:-$HOME/.cache}/rutter-node
+  PATH=$home/bin:$PATH
+  node -e "process.exit(parseInt(process.versions.node) < $1 ? 1 : 0)" 2>/dev/null && return
+  command -v micromamba >/dev/null || fail "this check needs Node $1, or micromamba to install it"
+  micromamba create --yes --quiet --prefix "$home" --channel conda-forge nodejs=22 >/dev/null
+  hash -r
+}
+
+# npm_tools NAME PACKAGE...: installs the packages in the cache folder $kit, and puts them and Node 22 on the PATH.
+npm_tools() {
+  need_node 22
+  kit=${XDG_CACHE_HOME:-$HOME/.cache}/rutter-npm/$1
+  PATH=$kit/node_modules/.bin:$PATH
+  npm install --silent --prefer-offline --ignore-scripts --prefix "$kit" "${@:2}"
+}
+
+# Installs web/node_modules, unless it already matches the lockfile.
+web_tools() {
+  need_node 20
+  cmp -s web/package-lock.json web/node_modules/.installed-from && return
+  npm ci --loglevel=error --prefer-offline --prefix web
+  cp web/package-lock.json web/node_modules/.installed-from
 }
 
 # Builds rutter and scripted-model as `cargo test` does, which reuses its cache, and sets $bin to their folder.
@@ -34,11 +63,12 @@ await() {
 }
 
 # isolate FLAGS...: builds, then starts this script again in new namespaces, with an empty environment.
+# A script in a folder below scripts/ names itself in $self.
 isolate() {
   [ -n "${ISOLATED_BIN:-}" ] && return
   build
   exec env -i PATH="$PATH:/usr/sbin:/sbin" LANG=C.UTF-8 ISOLATED_BIN="$bin" \
-    unshare --user --map-root-user "$@" "scripts/${0##*/}"
+    unshare --user --map-root-user "$@" "${self:-scripts/${0##*/}}"
 }
 
 # After `isolate`: enters a temporary folder, $scratch, with a home, a State Root and a workspace.

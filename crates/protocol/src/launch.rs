@@ -1,5 +1,6 @@
 //! Starting, replacing and stopping the Host.
 
+use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -22,7 +23,11 @@ const HOST_VARIABLES: [&str; 5] = ["HOME", "PATH", "TZ", "DBUS_SESSION_BUS_ADDRE
 impl HostStatus {
     /// The status that this binary would give as the Host of `root`.
     pub fn of_this_binary(root: &StateRoot) -> Self {
-        let written = std::env::current_exe().and_then(|binary| binary.metadata()?.modified());
+        Self::of_binary(root, &std::env::current_exe().unwrap_or_default())
+    }
+
+    fn of_binary(root: &StateRoot, binary: &Path) -> Self {
+        let written = binary.metadata().and_then(|found| found.modified());
         Self {
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -45,7 +50,13 @@ impl HostStatus {
 impl Client {
     /// Connects to the Host. It starts one if none runs, or if the one that does is older and idle.
     pub async fn connect(root: &StateRoot) -> Result<Self, ClientError> {
-        let this = HostStatus::of_this_binary(root);
+        let this = std::env::current_exe().map_err(|error| ClientError::Start(error.to_string()))?;
+        Self::connect_through(root, &this).await
+    }
+
+    /// The same, for a program that is not `rutter` itself.
+    pub async fn connect_through(root: &StateRoot, rutter: &Path) -> Result<Self, ClientError> {
+        let this = HostStatus::of_binary(root, rutter);
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
         let (mut replaced, mut deaths) = (false, 0);
         while Instant::now() < deadline {
@@ -56,7 +67,7 @@ impl Client {
                 }
                 Some(client) if client.host().protocol == PROTOCOL_VERSION => return Ok(client),
                 Some(client) => return Err(ClientError::Incompatible(client.host().version.clone())),
-                None => match start_host(root).await?.as_deref() {
+                None => match start_host(root, rutter).await?.as_deref() {
                     Some(READY) => {}
                     Some(YIELDED) => {
                         tokio::time::sleep(pause).await;
@@ -96,12 +107,12 @@ impl Client {
 }
 
 /// Returns what the new Host said, unless it died first.
-async fn start_host(root: &StateRoot) -> Result<Option<String>, ClientError> {
+async fn start_host(root: &StateRoot, rutter: &Path) -> Result<Option<String>, ClientError> {
     if root.create().and_then(|()| root.try_lock()).map_err(ClientError::root(root))?.is_none() {
         return Ok(Some(YIELDED.to_owned()));
     }
     let first_line = async {
-        let mut host = Command::new(std::env::current_exe()?)
+        let mut host = Command::new(rutter)
             .args(["host", "serve", "--on-demand"])
             .env_clear()
             .envs(HOST_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
