@@ -1,0 +1,46 @@
+import { strings } from "../i18n";
+
+export const t = strings(
+  {
+    diagram: "Tasks and what each comes after",
+    empty: "No graph yet",
+    emptyHint: "When the model splits its work into tasks, they appear here, each with a session of its own.",
+    states: {
+      running: "Running",
+      waiting: "Needs you",
+      pending: "Pending",
+      completed: "Completed",
+      failed: "Failed",
+      blocked: "Blocked",
+      stopped: "Stopped",
+    },
+    tokens: (count: string) => `${count} tokens`,
+    writes: "Writes to a private copy",
+    after: (tasks: string) => `after ${tasks}`,
+    zoomIn: "Zoom in",
+    zoomOut: "Zoom out",
+    fit: "Fit",
+    hint: "A click or Enter opens a task's session. Arrow keys move between tasks.",
+  },
+  {
+    diagram: "任务及其依赖",
+    empty: "还没有任务图",
+    emptyHint: "模型把工作拆分为任务后，它们会显示在这里，每个任务都有自己的会话。",
+    states: {
+      running: "运行中",
+      waiting: "需要你处理",
+      pending: "待开始",
+      completed: "已完成",
+      failed: "失败",
+      blocked: "受阻",
+      stopped: "已停止",
+    },
+    tokens: (count) => `${count} token`,
+    writes: "写入私有副本",
+    after: (tasks) => `依赖 ${tasks}`,
+    zoomIn: "放大",
+    zoomOut: "缩小",
+    fit: "适应窗口",
+    hint: "点击或按 Enter 打开任务的会话，方向键在任务间移动。",
+  },
+);
