@@ -2,8 +2,10 @@
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "a helper's panic is how its test fails")]
 
+mod acp;
 mod approvals;
 mod archive;
+mod capabilities;
 mod code_mode;
 mod compaction;
 mod config;
@@ -18,10 +20,14 @@ mod parallel;
 mod protocol;
 mod providers;
 mod recovery;
+mod remote;
 mod run;
 mod sandbox;
+mod service;
 mod sessions;
+mod settings;
 mod supervision;
 mod tools;
 mod undo;
+mod web;
 mod world;
