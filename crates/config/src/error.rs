@@ -22,7 +22,10 @@ pub enum ConfigError {
     BadModel(String),
     #[error("there is no provider `{name}`; add one with `rutter setup`, or use one of: {known}")]
     UnknownProvider { name: String, known: String },
-    #[error("{provider} needs a key; set {variable} or run `rutter setup`")]
+    #[error(
+        "{provider} needs a key; set {variable} or run `rutter setup`. \
+         The GUI and remote clients cannot see a shell's variables, so for them store the key"
+    )]
     MissingKey { provider: String, variable: String },
     #[error(
         "the stored key of {provider} is for {stored_for}, not {base_url}; set {variable} or run `rutter setup`"

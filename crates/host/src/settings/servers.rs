@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rutter_config::{McpServer, Remote, Transport, add_server, remove_server};
+use rutter_config::{Config, McpServer, Remote, Transport, add_server, remove_server};
 use rutter_mcp::{McpError, Pool, Server, log_out};
 use rutter_protocol::{AddMcp, Code, McpEntry, McpHealth, McpTarget, RpcError};
 use tokio::task::block_in_place;
@@ -43,16 +43,17 @@ impl Host {
         let (config, env) = &self.configuration().await?;
         let (pool, home) = (&Pool::default(), Path::new(env.get("HOME").unwrap_or("/")));
         let checks = config.own_servers().iter().map(|own| async move {
-            let found = match own.clone().filled(env) {
+            let health = match own.clone().filled(env) {
                 Ok(filled) => {
                     let server =
                         block_in_place(|| pool.share(vec![filled], config, &self.real_root, home, env));
-                    health(&server[0]).await
+                    health(config, &server[0]).await
                 }
-                Err(variable) => Err(format!("the variable {variable} is not set; give it in [environment]")),
+                Err(variable) => McpHealth::Failed {
+                    problem: format!("the variable {variable} is not set; give it in [environment]"),
+                },
             };
-            let failed = |problem: String| McpHealth::Failed { problem: config.mask(&problem) };
-            (own.name.clone(), found.unwrap_or_else(failed))
+            (own.name.clone(), health)
         });
         let checked = self.unless_stopping(join_all(checks)).await;
         pool.shutdown().await;
@@ -60,15 +61,17 @@ impl Host {
     }
 }
 
-async fn health(server: &Arc<Server>) -> Result<McpHealth, String> {
+async fn health(config: &Config, server: &Arc<Server>) -> McpHealth {
     match server.await_start(CHECK_WAIT).await {
         Some(Ok(())) => {
             let listing = server.listing();
-            Ok(McpHealth::Ready { tools: listing.tools.len(), prompts: listing.prompts.len() })
+            McpHealth::Ready { tools: listing.tools.len(), prompts: listing.prompts.len() }
         }
-        Some(Err(McpError::Login { .. })) => Ok(McpHealth::Login),
-        Some(Err(error)) => Err(server.config.mask(&error.to_string())),
-        None => Ok(McpHealth::Silent),
+        Some(Err(McpError::Login { .. })) => McpHealth::Login,
+        Some(Err(error)) => {
+            McpHealth::Failed { problem: config.mask(&server.config.mask(&error.to_string())) }
+        }
+        None => McpHealth::Silent,
     }
 }
 
