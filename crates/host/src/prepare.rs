@@ -89,10 +89,11 @@ impl Host {
             let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));
 
             let (root, workspace, env) = (&host.real_root, &settings.workspace, &caller.env);
-            let (servers, server_warnings) = host.mcp.shelves(&config, root, workspace, env);
+            let (servers, server_warnings) = host.mcp.shelves(&config, root, workspace, &caller);
             let (mut briefings, file_warnings) =
                 instructions::briefings(root, workspace, env, &policy, settings.context_window);
             warnings.extend(server_warnings.into_iter().chain(file_warnings));
+            let servers = [host.capabilities.shelf(&id)].into_iter().chain(servers).collect();
             let (tools, deferred) = toolbox(&host, sandbox, servers, settings.graph);
             briefings.push(("deferred tools".to_owned(), deferred.inventory()));
 
