@@ -1,4 +1,4 @@
-import { type KeyboardEvent, useEffect, useId, useRef } from "react";
+import { type KeyboardEvent, memo, useEffect, useId, useRef } from "react";
 import type { Event } from "../host";
 import { Badge, classes, formatDuration, revealed, VirtualList, type VirtualListHandle } from "../ui";
 import { t } from "./strings";
@@ -105,7 +105,7 @@ export function Waterfall({ rows, selected, onSelect, scale, now, live }: Props)
   );
 }
 
-function Line({ row, scale, now }: { row: Row; scale: Scale; now: number }) {
+const Line = memo(function Line({ row, scale, now }: { row: Row; scale: Scale; now: number }) {
   const { title, text, tone, badge } = wordsOf(row);
   const step = row.kind === "call" ? row.step : row.kind === "step" ? row : undefined;
   const indent = row.kind === "call" ? row.depth + 1 : 0;
@@ -136,7 +136,7 @@ function Line({ row, scale, now }: { row: Row; scale: Scale; now: number }) {
       )}
     </div>
   );
-}
+});
 
 function Seq({ event, absent }: { event?: Event; absent?: string | false }) {
   return (
