@@ -29,7 +29,9 @@ impl Call {
         let path = path.map(|path| workspace.join(path));
         let replacement = arguments["old_string"].as_str().zip(arguments["new_string"].as_str());
         let diff = path.as_deref().zip(replacement).and_then(|(path, (old, new))| diff(path, Some(old), new));
-        let title = view::call_line(name, written, TITLE_CHARS);
+        // Arguments with no subject among them are left to `rawInput`.
+        let has_subject = view::call_subject(written) != text::printable(written);
+        let title = view::call_line(name, if has_subject { written } else { "" }, TITLE_CHARS);
         Self { id: id.clone(), name: name.into(), title, arguments, path, diff, printed: String::new() }
     }
 

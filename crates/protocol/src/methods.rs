@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::methods;
-use crate::{Binary, Changes, TurnEntry};
+use crate::{Binary, Changes, ClientServer, TurnEntry};
 
 /// Changes only when an older peer could misunderstand. `host/status` and `host/stop` never change.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -211,6 +211,9 @@ pub enum Notification {
 pub struct Caller {
     pub directory: PathBuf,
     pub env: Env,
+    /// They join those of the configuration. Only the Unix socket takes them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mcp: Vec<ClientServer>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -205,7 +205,7 @@ async fn steering_and_queued_messages_survive() {
             session: session.parse().ok(),
             id: text.parse().unwrap(),
             message: Message { text: text.into(), queued, ..Message::default() },
-            caller: Caller { directory: world.workspace.clone(), env: env.clone() },
+            caller: Caller { directory: world.workspace.clone(), env: env.clone(), mcp: Vec::new() },
         };
         client.call(&submit).await.unwrap();
     }
