@@ -47,7 +47,7 @@ export function Composer({
   const suggestions = place === null ? [] : offered;
   const suggested = suggestions.at((place ?? 0) % suggestions.length);
   const picker = useRef<HTMLInputElement>(null);
-  const isEmpty = !text.trim() && images.length === 0;
+  const isEmpty = !text.trim();
   const canSend = connected && !sending && !isEmpty && uploads === 0;
   useEffect(() => {
     if (!document.activeElement?.closest("[role=tablist], dialog")) focusComposer();

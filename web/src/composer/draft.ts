@@ -4,7 +4,7 @@ import { store, stored } from "../stored";
 import { complain } from "../ui";
 import { t } from "./strings";
 
-const MAX_IMAGES = 20;
+const MAX_IMAGES = 10;
 const MAX_IMAGE_MIB = 32;
 
 export interface Draft {

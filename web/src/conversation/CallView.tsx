@@ -5,7 +5,7 @@ import { Code, classes, Diff, formatDuration, Picture, Spinner } from "../ui";
 import { describe, hasFailed, plain } from "./describe";
 import { useOpened } from "./opened";
 import { t } from "./strings";
-import { TaskList } from "./TaskList";
+import { progress, TaskList } from "./TaskList";
 import type { Call } from "./transcript";
 
 const FOLDED = { outputLines: 4, diffLines: 12, nested: 4 };
@@ -27,7 +27,7 @@ function Mark({ call, view }: Props) {
   return <CircleDashed role="img" aria-label={t.callState.waiting} />;
 }
 
-function Figures({ call, diff }: { call: Call; diff?: string }) {
+function Figures({ call, diff, tasks }: { call: Call; diff?: string; tasks: unknown }) {
   const marked = (mark: string) => diff?.split("\n").filter((line) => line[0] === mark).length;
   const took = call.result && call.dispatchedAt ? call.result.at - call.dispatchedAt : 0;
   return (
@@ -37,6 +37,7 @@ function Figures({ call, diff }: { call: Call; diff?: string }) {
       {call.nested.length > 0 && (
         <span>{t.calls(call.nested.length, call.nested.filter(hasFailed).length)}</span>
       )}
+      {tasks !== undefined && <span>{progress(tasks)}</span>}
       {took >= 1000 && <span>{formatDuration(took)}</span>}
     </span>
   );
@@ -67,7 +68,7 @@ export function CallView({ call, view, nested }: Props) {
         <Mark call={call} view={view} />
         <span className="step-name truncate">{label}</span>
         <span className={classes("truncate", call.name !== "Ask" && "mono")}>{subject}</span>
-        <Figures call={call} diff={diff} />
+        <Figures call={call} diff={diff} tasks={tasks} />
         <ChevronRight className="chevron" />
       </button>
       <div className="step-body">

@@ -1,6 +1,6 @@
 import "./conversation.css";
 import { ArrowDown } from "lucide-react";
-import { useEffect, useMemo, useState } from "react";
+import { useDeferredValue, useEffect, useMemo, useState } from "react";
 import { Virtualizer } from "virtua";
 import { type SessionId, useLink } from "../host";
 import { useSession } from "../session";
@@ -25,6 +25,11 @@ function Activity({ transcript }: { transcript: Transcript }) {
       {seconds > 0 && <span>{seconds < 60 ? `${seconds} s` : formatDuration(seconds * 1000)}</span>}
     </div>
   );
+}
+
+/** A long reply is drawn again with every word, which must not hold up typing. */
+function Arriving({ text }: { text: string }) {
+  return <Markdown text={useDeferredValue(text)} />;
 }
 
 export function Conversation({ session }: { session: SessionId }) {
@@ -63,7 +68,7 @@ export function Conversation({ session }: { session: SessionId }) {
             )}
             {reply?.text && (
               <div className="entry" data-kind="reply" aria-busy>
-                <Markdown text={reply.text} />
+                <Arriving text={reply.text} />
               </div>
             )}
             {connected && state?.summary.status === "running" && <Activity transcript={transcript} />}

@@ -1,9 +1,11 @@
 // All that lies under the conversation: what waits for the person or the model, and the composer.
 import { Undo2 } from "lucide-react";
+import { useState } from "react";
 import { Choices } from "../composer/Choices";
 import { Composer, focusComposer } from "../composer/Composer";
 import { call, type Message, newId, type SessionId, type TurnOptions, useLink } from "../host";
 import { callerOf, type SessionView } from "../session";
+import { FolderPicker } from "../settings/FolderPicker";
 import { Badge, Button, Callout, complain } from "../ui";
 import { Prompts } from "./Prompts";
 import { StatusLine } from "./StatusLine";
@@ -19,10 +21,34 @@ interface Props {
   onSend(): void;
 }
 
+function FolderChoice({ folder, onPick }: { folder?: string; onPick(folder: string): void }) {
+  const [browsing, setBrowsing] = useState(false);
+  const pick = (picked: string) => {
+    setBrowsing(false);
+    onPick(picked);
+  };
+  return (
+    <>
+      <Callout
+        action={
+          <Button small onClick={() => setBrowsing(true)}>
+            {t.chooseFolder}
+          </Button>
+        }
+      >
+        {folder ?? t.imported}
+      </Callout>
+      {browsing && <FolderPicker start={folder} onPick={pick} onClose={() => setBrowsing(false)} />}
+    </>
+  );
+}
+
 export function Dock({ session, view: { state, problem, events }, transcript, onSend }: Props) {
   const { canControl } = useLink();
   const status = state?.summary.status ?? "idle";
-  const caller = callerOf(state);
+  const [folder, setFolder] = useState<string>();
+  const caller = { directory: callerOf(state).directory ?? folder };
+  const isImported = !!state && !state.settings;
   const waiting = [...transcript.waiting];
   const asksItself = !!state && state.prompts.length + state.parked.length > 0;
   const needy = state?.graph.tasks.find((task) => task.state === "running" && task.needs_person);
@@ -39,6 +65,7 @@ export function Dock({ session, view: { state, problem, events }, transcript, on
       .then(() => call("session/configure", { session, id: newId(), options }))
       .catch(complain);
   const submit = async (id: string, message: Message) => {
+    if (isImported && !folder) throw new Error(t.imported);
     onSend();
     await call("message/submit", { session, id, message: { ...message, options: ATTENDED }, caller });
   };
@@ -48,7 +75,12 @@ export function Dock({ session, view: { state, problem, events }, transcript, on
       <Button kind="ghost" small onClick={stop}>
         {t.cancelTurn}
       </Button>
-      <Button kind="primary" small onClick={() => resume(session, state).catch(complain)}>
+      <Button
+        kind="primary"
+        small
+        disabled={!caller.directory}
+        onClick={() => resume(session, caller).catch(complain)}
+      >
         {t.resume}
       </Button>
     </>
@@ -58,6 +90,7 @@ export function Dock({ session, view: { state, problem, events }, transcript, on
     <div className="dock">
       <div className="dock-news">
         {problem && <Callout tone="bad">{problem}</Callout>}
+        {isImported && canControl && <FolderChoice folder={folder} onPick={setFolder} />}
         {isStuck && (
           <Callout tone="warn" action={canControl && unstick}>
             {t.interrupted}

@@ -173,7 +173,8 @@ function Parked({ parked, ...asker }: Asker & { parked: ParkedCall }) {
             answer(async () => {
               await call("call/resolve", { session, id: newId(), call: parked.call, decision });
               // A task's supervisor resumes it.
-              if (!task && state?.parked.length === 1) await resume(session, state);
+              if (!task && state?.settings && state.parked.length === 1)
+                await resume(session, callerOf(state));
             })
           }
         >

@@ -11,6 +11,11 @@ function tasksIn(value: unknown): Task[] {
   return Array.isArray(value) ? value.filter((task) => typeof task?.text === "string") : [];
 }
 
+export function progress(tasks: unknown): string {
+  const all = tasksIn(tasks);
+  return t.tasksDone(all.filter((task) => task.status === "done").length, all.length);
+}
+
 export function TaskList({ tasks }: { tasks: unknown }) {
   return (
     <ul className="task-list">
@@ -35,7 +40,7 @@ export function TaskBar({ tasks }: { tasks: unknown }) {
     <section className="task-bar" aria-label={t.tasks}>
       <button type="button" className="step-line" aria-expanded={open} onClick={() => setOpen(!open)}>
         <ListChecks />
-        <span className="step-name">{t.tasksDone(all.length - left.length, all.length)}</span>
+        <span className="step-name">{progress(all)}</span>
         <span className="grow truncate">{!open && current.text}</span>
         <ChevronRight className="chevron" />
       </button>

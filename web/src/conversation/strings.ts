@@ -5,6 +5,7 @@ const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 
 
 export const t = strings(
   {
+    colon: ": ",
     conversation: "Conversation",
     latest: "Jump to the latest",
     loadingEarlier: "Loading earlier steps…",
@@ -82,6 +83,8 @@ export const t = strings(
     } satisfies Record<Decision, string>,
     task: (id: string) => `Task ${id}`,
     interrupted: "This turn was interrupted.",
+    imported: "This session was imported. Choose the folder in which it goes on.",
+    chooseFolder: "Choose a folder",
     resume: "Resume",
     cancelTurn: "Cancel the turn",
     nextStep: "Next step",
@@ -94,6 +97,7 @@ export const t = strings(
     unpriced: "Some replies had no price",
   },
   {
+    colon: "：",
     conversation: "对话",
     latest: "跳到最新",
     loadingEarlier: "正在加载更早的步骤…",
@@ -167,6 +171,8 @@ export const t = strings(
     decide: { done: "已生效", "not-done": "未生效", unknown: "让模型检查" },
     task: (id) => `任务 ${id}`,
     interrupted: "本轮已中断。",
+    imported: "此会话是导入的。请选择继续工作的文件夹。",
+    chooseFolder: "选择文件夹",
     resume: "继续",
     cancelTurn: "取消本轮",
     nextStep: "下一步",

@@ -234,5 +234,5 @@ export class Transcript {
 }
 
 function joined(what: string, why: string | null | undefined): string {
-  return why ? `${what}: ${why}` : what;
+  return why ? what + t.colon + why : what;
 }

@@ -1,5 +1,6 @@
 import { giveBack } from "../composer/draft";
 import {
+  type Caller,
   Codes,
   call,
   callAside,
@@ -7,9 +8,7 @@ import {
   type Message,
   newId,
   type SessionId,
-  type State,
 } from "../host";
-import { callerOf } from "../session";
 
 /** A person is here to be asked, and to see what jobs go on to do. */
 export const ATTENDED = { ask: true, keep_jobs: true };
@@ -19,8 +18,8 @@ function unlessTooLate(error: HostError): void {
   if (error.code !== Codes.busy && error.code !== Codes.noTurn) throw error;
 }
 
-export async function resume(session: SessionId, state: State | undefined): Promise<void> {
-  await call("turn/resume", { session, options: ATTENDED, caller: callerOf(state) }).catch(unlessTooLate);
+export async function resume(session: SessionId, caller: Caller): Promise<void> {
+  await call("turn/resume", { session, options: ATTENDED, caller }).catch(unlessTooLate);
 }
 
 export async function takeBack(session: SessionId, seq: number, message: Message): Promise<void> {

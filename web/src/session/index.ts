@@ -25,6 +25,7 @@ export function useSession(session: SessionId): SessionView {
   return useSyncExternalStore(store.use, store.view.get);
 }
 
+/** An imported session has no folder: the one that its file names grants nothing here. */
 export function callerOf(state: State | undefined): Caller {
-  return { directory: state?.summary.workspace };
+  return { directory: state?.settings?.workspace };
 }
