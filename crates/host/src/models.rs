@@ -71,6 +71,6 @@ impl Host {
         };
         let key = blocking(find_key).await.map_err(|error| error.message)?;
         let endpoint = provider.endpoint(key.map(|key| key.secret));
-        probe::list_models(&self.http, &endpoint, env).await.map_err(|error| error.to_string())
+        probe::list_models(&self.http, &endpoint, env).await.map_err(|error| config.mask(&error.to_string()))
     }
 }

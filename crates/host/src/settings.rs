@@ -10,7 +10,7 @@ use std::path::Path;
 use rutter_config::{Config, ConfigError, WrittenSandbox};
 use rutter_core::{Env, Mode};
 use rutter_protocol::{Code, Configuration, RpcError};
-use rutter_sandbox::{Places, Policy, Rules};
+use rutter_sandbox::{Places, Policy};
 
 use crate::errors::{self, blocking};
 use crate::host::Host;
@@ -62,14 +62,14 @@ impl Host {
     }
 
     pub(crate) async fn check_sandbox(&self) -> Result<String, RpcError> {
+        let (config, env) = self.configuration().await?;
         let started = async {
             let scratch = tempfile::tempdir()?;
             let workspace = scratch.path().canonicalize()?;
+            let (rules, _) = config.rules(&workspace, &env).map_err(io::Error::other)?;
             let state_root = workspace.join("state");
             let places = Places { session: state_root.join("session"), workspace, state_root };
-            self.launcher
-                .probe(&Policy::new(Mode::Workspace, places, &own_variables(), Rules::default()))
-                .await
+            self.launcher.probe(&Policy::new(Mode::Workspace, places, &env, rules)).await
         };
         started.await.map_err(|error: io::Error| Code::CONFIG.because(error))
     }

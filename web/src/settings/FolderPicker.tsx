@@ -1,5 +1,5 @@
 import { ArrowUp, Folder, FolderGit2, History, House } from "lucide-react";
-import { type KeyboardEvent, useRef, useState } from "react";
+import { type KeyboardEvent, useEffect, useRef, useState } from "react";
 import { call, useQuery } from "../host";
 import { Button, baseName, Dialog, isComposing } from "../ui";
 import { Form, Problem, useAction, VERBATIM } from "./parts";
@@ -44,6 +44,10 @@ export function FolderPicker({ start, onPick, onClose }: Props) {
     run(async () => onPick((await call("folder/list", { path })).path));
   };
   const field = useRef<HTMLInputElement>(null);
+  // The end of a long path says the most.
+  useEffect(() => {
+    if (text.endsWith("/")) field.current?.scrollTo({ left: field.current.scrollWidth });
+  }, [text]);
   const enter = (folder: string) => {
     setText(inside(folder));
     // The choice that had the focus is about to go. On a phone, the field would bring up the keyboard.

@@ -1,4 +1,4 @@
-import { Plus, RefreshCw } from "lucide-react";
+import { RefreshCw } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { type Configuration, type ProviderEntry, useQuery } from "../host";
 import { Button, Callout, classes } from "../ui";
@@ -54,10 +54,7 @@ function ProviderChoice({ config, onChoose }: ChoiceProps) {
       <Tiles title={t.yours}>
         {remote.filter((provider) => !provider.default_model).map(tile)}
         <button type="button" className="setup-tile" onClick={() => onChoose()}>
-          <span className="row">
-            {t.custom}
-            <Plus />
-          </span>
+          <span className="truncate">{t.custom}</span>
           <small>{t.customHint}</small>
         </button>
       </Tiles>

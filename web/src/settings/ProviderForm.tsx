@@ -120,7 +120,9 @@ export function ProviderForm({ config, known, onBack, onSaved }: Props) {
           <p className="muted">
             {t.shellKey(known.key_variable)} {t.shellKeyPaste}
           </p>
-          <Code text={`printenv ${known.key_variable} | rutter setup --provider ${known.name} --key-stdin`} />
+          <Code
+            text={`printenv ${known.key_variable} |\n  rutter setup --key-stdin \\\n  --provider ${known.name}`}
+          />
         </div>
       )}
       {isListed && <ModelChoice models={listed.data} value={model} onChange={setModel} />}

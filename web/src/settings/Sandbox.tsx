@@ -22,7 +22,7 @@ const EXAMPLES: Record<List, string> = {
 export function Sandbox(pane: PaneProps) {
   return (
     <>
-      <Health />
+      <Health quotas={JSON.stringify(pane.config.quotas)} />
       <Section title={t.rules} text={t.rulesText}>
         <ul className="settings-list">
           {(Object.keys(t.lists) as List[]).map((list) => (
@@ -41,8 +41,8 @@ export function Sandbox(pane: PaneProps) {
   );
 }
 
-function Health() {
-  const { data, error, reload } = useQuery("sandbox/check", {}, { aside: true });
+function Health({ quotas }: { quotas: string }) {
+  const { data, error, reload } = useQuery("sandbox/check", {}, { aside: true, refresh: quotas });
   const retry = error && (
     <Button small onClick={reload}>
       {t.retry}
