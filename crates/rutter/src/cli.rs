@@ -202,9 +202,9 @@ impl Command {
             | Self::Setup(_)
             | Self::Token(_)
             | Self::Trust(_)
-            | Self::Host(Stop | Serve(_) | Service(_)) => Reach::LocalHost,
-            Self::Completions { .. } | Self::Host(Add(_) | List | Remove { .. }) => Reach::NoHost,
-            _ => Reach::AnyHost,
+            | Self::Host(Stop | Serve(_) | Service(_)) => Reach::Local,
+            Self::Completions { .. } | Self::Host(Add(_) | List | Remove { .. }) => Reach::Neither,
+            _ => Reach::Any,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::Stdio;
 
-use rutter_protocol::{Client, SIGN_IN_FILE, ServeGui, StopGui, replace_file};
+use rutter_protocol::{SIGN_IN_FILE, ServeGui, StopGui, replace_file};
 
 use crate::failure::Failure;
 use crate::output;
@@ -20,16 +20,21 @@ pub struct Args {
 }
 
 pub async fn run(Args { no_open, stop }: Args, here: &Surroundings) -> Result<(), Failure> {
-    let mut client = Client::connect(&here.root).await?;
     if stop {
-        if !client.call(&StopGui {}).await? {
+        if !here.call(StopGui {}).await? {
             output::note("the GUI was not being served");
         }
         return Ok(());
     }
     let folder =
         here.env.get("RUTTER_GUI_DIR").map(std::path::absolute).transpose().map_err(Failure::usage)?;
-    let url = client.call(&ServeGui { folder }).await?;
+    if folder.is_none() && rutter_gui::ASSETS.is_empty() {
+        return Err(Failure::usage(format!(
+            "this Rutter was built without its GUI: {}",
+            rutter_gui::WHY_MISSING
+        )));
+    }
+    let url = here.call(ServeGui { folder }).await?;
     output::line(&url)?;
     if !no_open && let Err(error) = open(&url, here) {
         output::note(format_args!("cannot start a browser: {error}"));

@@ -61,10 +61,8 @@ fn start(cli: Cli) -> Result<(), Failure> {
 }
 
 async fn execute(cli: Cli) -> Result<(), Failure> {
-    let here = &Surroundings::find(
-        cli.host.as_deref(),
-        cli.command.as_ref().map_or(Reach::AnyHost, Command::reach),
-    )?;
+    let here =
+        &Surroundings::find(cli.host.as_deref(), cli.command.as_ref().map_or(Reach::Any, Command::reach))?;
     let Some(command) = cli.command else { return tui::run(cli.tui, here).await };
     match command {
         Command::Run(args) => run::run(args, here).await,

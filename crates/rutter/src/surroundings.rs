@@ -17,9 +17,9 @@ pub struct Surroundings {
 /// Which Host a command can work with.
 #[derive(Clone, Copy)]
 pub enum Reach {
-    AnyHost,
-    LocalHost,
-    NoHost,
+    Any,
+    Local,
+    Neither,
 }
 
 impl Surroundings {
@@ -29,13 +29,13 @@ impl Surroundings {
         let env: Env = pairs.collect();
         let root = StateRoot::locate(&env).map_err(Failure::usage)?;
         let address = match reach {
-            Reach::AnyHost => Address::find(&root, host, &env)?,
-            Reach::LocalHost if host.or(env.get("RUTTER_HOST")).is_some_and(|host| host != LOCAL) => {
+            Reach::Any => Address::find(&root, host, &env)?,
+            Reach::Local if host.or(env.get("RUTTER_HOST")).is_some_and(|host| host != LOCAL) => {
                 return Err(Failure::usage(
                     "this command does not work on a remote Host. Run it on that Host's machine, or here with --host local",
                 ));
             }
-            Reach::LocalHost | Reach::NoHost => Address::Local(root.clone()),
+            Reach::Local | Reach::Neither => Address::Local(root.clone()),
         };
         Ok(Self { root, address, env })
     }

@@ -16,8 +16,8 @@ pub type Assets = &'static [(&'static str, &'static [u8])];
 
 const HTML: &str = "text/html; charset=utf-8";
 const INDEX: &str = "index.html";
-const NOT_BUILT: &str = "this Rutter was built without its GUI. Install Node.js 20 or later with npm, build \
-    Rutter again, and run `rutter host stop`";
+const NOT_BUILT: &str = "the running Host was built without its GUI; `rutter host stop` ends it, and \
+    `rutter gui` then starts another or says what to install";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; \
     img-src blob: data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
