@@ -59,6 +59,6 @@ impl Host {
     }
 }
 
-fn from_home(path: &Path, env: &Env) -> PathBuf {
+pub(crate) fn from_home(path: &Path, env: &Env) -> PathBuf {
     Path::new(env.get("HOME").unwrap_or("/")).join(path.strip_prefix("~").unwrap_or(path))
 }

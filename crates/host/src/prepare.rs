@@ -19,6 +19,7 @@ use crate::host::Host;
 use crate::instructions;
 use crate::recorder::recorder;
 use crate::slot::Slot;
+use crate::web::Ports;
 use rutter_tools::{self as tools, Catalog, FixedShelf, Shelf, Tool};
 
 /// What a session keeps from turn to turn.
@@ -82,8 +83,9 @@ impl Host {
                 date: jiff::ZonedDateTime::now().date().to_string(),
             };
 
-            let (rules, mut warnings) =
+            let (mut rules, mut warnings) =
                 host.rules(&config, &settings.workspace, &caller.env).map_err(errors::config)?;
+            rules.reserved_ports.extend(Ports::load(&host.root).all());
             let places =
                 Places { workspace: settings.workspace.clone(), state_root: host.real_root.clone(), session };
             let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));

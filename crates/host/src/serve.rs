@@ -20,7 +20,7 @@ use tokio_util::codec::Framed;
 
 use crate::host::Host;
 use crate::peer::Peer;
-use crate::web::{Assets, Front, Listen, ListenError};
+use crate::web::{Assets, Front, Listen, ListenError, Ports};
 use crate::{connection, log_file};
 
 /// After this, a turn that has not stopped is left to recovery.
@@ -73,6 +73,9 @@ impl Server {
             Some(listen) => Some(Front::bind(listen).await?),
             None => None,
         };
+        if let Some(front) = &front {
+            Ports::remember_remote(&root, front.address.port()).map_err(failed)?;
+        }
         let launcher = Launcher::this_binary().map_err(failed)?;
         let host = Arc::new(Host::new(root.clone(), store.clone(), launcher, options.assets));
         host.recover_active().await?;

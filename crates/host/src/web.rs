@@ -3,6 +3,7 @@
 mod failures;
 mod front;
 mod pages;
+mod ports;
 mod site;
 mod tokens;
 
@@ -10,7 +11,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rutter_protocol::{Code, RpcError, SIGN_IN_FILE, StateRoot, read_json, write_json};
+use rutter_protocol::{Code, RpcError, SIGN_IN_FILE, StateRoot};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinHandle;
 
@@ -19,6 +20,7 @@ pub(crate) use self::front::Front;
 pub use self::front::{Listen, ListenError, Tls};
 pub use self::pages::Assets;
 use self::pages::Pages;
+pub(crate) use self::ports::Ports;
 use self::site::{Audience, Site};
 use self::tokens::Tokens;
 use crate::host::Host;
@@ -78,9 +80,8 @@ impl Host {
 
     /// On the port that it had before, so that open pages find it again.
     async fn gui_front(&self) -> Result<Front, RpcError> {
-        let file = self.root.path().join("gui.port");
         let on = |port| Listen { address: (Ipv4Addr::LOCALHOST, port).into(), names: Vec::new(), tls: None };
-        if let Ok(Some(port)) = read_json(&file)
+        if let Some(port) = Ports::load(&self.root).gui
             && let Ok(front) = Front::bind(&on(port)).await
         {
             return Ok(front);
@@ -88,8 +89,8 @@ impl Host {
         // Whoever has that port now is being sent the tokens of those pages.
         self.web.tokens.revoke_gui()?;
         let front = Front::bind(&on(0)).await.map_err(|error| Code::INTERNAL.because(error))?;
-        write_json(&file, &front.address.port())
-            .map_err(|error| Code::STORAGE.because(format!("cannot write {}: {error}", file.display())))?;
+        Ports::remember_gui(&self.root, front.address.port())
+            .map_err(|error| Code::STORAGE.because(format!("cannot write to the State Root: {error}")))?;
         Ok(front)
     }
 

@@ -1,7 +1,9 @@
 //! What can go wrong with a server.
 
 use std::error::Error;
+use std::io;
 
+use rmcp::service::ClientInitializeError;
 use rutter_core::text::one_line;
 use rutter_tools::{Halted, ToolError};
 
@@ -44,9 +46,46 @@ fn scope_flag(challenge: &Option<String>) -> String {
     scopes.map(|scope| format!(" --scope={scope}")).collect()
 }
 
+/// rmcp's own words for these name its types.
+pub(crate) fn failed_start(error: &ClientInitializeError) -> String {
+    use ClientInitializeError::{ConnectionClosed, ExpectedInitResponse, ExpectedInitResult, TransportError};
+    const STOPPED: &str = "it stopped before it answered";
+    match error {
+        // A program that exits at once is noticed by the read or by the write, whichever comes first.
+        ConnectionClosed(_) => STOPPED.into(),
+        TransportError { error, .. } => match error.error.downcast_ref::<io::Error>() {
+            Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => STOPPED.into(),
+            _ => root_cause(error),
+        },
+        ExpectedInitResponse(_) | ExpectedInitResult(_) => "its first answer was not an MCP greeting".into(),
+        other => root_cause(other),
+    }
+}
+
 /// The innermost error says the most, and holds no URL, which may hold a key.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     let cause = chain.last().map(ToString::to_string).unwrap_or_default();
     one_line(cause.split(" for url (").next().unwrap_or_default(), 400)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::any::TypeId;
+
+    use rmcp::transport::DynamicTransportError;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_start_names_no_rust_type() {
+        let unsent = |kind: io::ErrorKind| {
+            let cause = Box::new(io::Error::from(kind));
+            let error = DynamicTransportError::from_parts("rmcp::Pipe<T>", TypeId::of::<()>(), cause);
+            failed_start(&ClientInitializeError::TransportError { error, context: "send".into() })
+        };
+        let unanswered = failed_start(&ClientInitializeError::ConnectionClosed("initialize".into()));
+        assert_eq!(unsent(io::ErrorKind::BrokenPipe), unanswered);
+        assert_eq!(unsent(io::ErrorKind::ConnectionRefused), "connection refused");
+    }
 }

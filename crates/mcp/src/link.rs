@@ -9,7 +9,7 @@ use rmcp::model::{ClientConfig, ElicitRequestParams, ElicitResult, ProgressNotif
 use rmcp::service::{NotificationContext, PeerRequestOptions, RequestContext, RunningService};
 use rmcp::transport::{StreamableHttpClientTransport, auth::AuthClient};
 use rmcp::{ClientHandler, ErrorData, RoleClient, ServiceError, ServiceExt};
-use rutter_config::Transport;
+use rutter_config::{McpServer, Transport};
 use rutter_core::text::one_line;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::elicit::{self, Person};
-use crate::error::root_cause;
+use crate::error::{failed_start, root_cause};
 use crate::lines::UNREADABLE;
 use crate::stdio::{self, LastWords};
 use crate::{McpError, Server, http, oauth};
@@ -83,8 +83,7 @@ impl ClientHandler for Listener {
 }
 
 pub(crate) struct Link {
-    name: String,
-    patience: Duration,
+    config: McpServer,
     pub service: RunningService<RoleClient, Listener>,
     pub stop: CancellationToken,
     words: LastWords,
@@ -121,15 +120,16 @@ impl Link {
                 }
             }
         };
-        let (name, patience) = (server.config.name.clone(), server.config.timeout);
+        let config = server.config.clone();
         match opened {
-            Ok(service) => Ok(Arc::new(Self { name, patience, service, stop, words, _stop_on_drop })),
+            Ok(service) => Ok(Arc::new(Self { config, service, stop, words, _stop_on_drop })),
             Err(error) if error.is_authorization_required() || error.auth_challenge().is_some() => {
-                Err(McpError::Login { server: name, challenge: error.auth_challenge().map(str::to_owned) })
+                let challenge = error.auth_challenge().map(str::to_owned);
+                Err(McpError::Login { server: config.name, challenge })
             }
             Err(error) => {
                 stop.cancel();
-                Err(server.unavailable(words.after(&root_cause(&error)).await))
+                Err(server.unavailable(words.after(&failed_start(&error)).await))
             }
         }
     }
@@ -165,7 +165,7 @@ impl Link {
             Err(error) => return Err(self.failure(error).await),
         };
         let answer = loop {
-            let deadline = Instant::now() + self.patience;
+            let deadline = Instant::now() + self.config.timeout;
             let token = &handle.progress_token;
             let relevant = async {
                 loop {
@@ -180,7 +180,7 @@ impl Link {
                 answer = &mut handle.rx => break Ok(answer),
                 () = cancel.cancelled() => break Err("was told to cancel".to_owned()),
                 Some(news) = relevant => news,
-                () = sleep_until(deadline) => break Err(format!("was silent for {} s", self.patience.as_secs())),
+                () = sleep_until(deadline) => break Err(format!("was silent for {} s", self.config.timeout.as_secs())),
             };
             match news {
                 News::Progress(ProgressNotificationParam { progress, total, message, .. }) => {
@@ -192,7 +192,7 @@ impl Link {
                 News::Form(form, withdrawn, reply) => {
                     // A question may not be dropped, so it is cancelled and awaited.
                     let moot = cancel.child_token();
-                    let mut filling = pin!(elicit::fill(&self.name, &form, person, &moot));
+                    let mut filling = pin!(elicit::fill(&self.config.name, &form, person, &moot));
                     let answer = tokio::select! {
                         filled = &mut filling => {
                             let _ = reply.send(filled?);
@@ -214,13 +214,13 @@ impl Link {
             Ok(Err(error)) => Err(self.failure(error).await),
             Err(cause) => {
                 let _ = timeout(Duration::from_millis(500), handle.cancel(None)).await;
-                Err(McpError::Unknown { server: self.name.clone(), cause })
+                Err(McpError::Unknown { server: self.config.name.clone(), cause })
             }
         }
     }
 
     async fn failure(&self, error: ServiceError) -> McpError {
-        let server = self.name.clone();
+        let server = self.config.name.clone();
         if let Some(challenge) = error.auth_challenge() {
             // The next connection reads the new login.
             self.stop.cancel();
@@ -235,7 +235,8 @@ impl Link {
             }
             ServiceError::TransportClosed => {
                 self.stop.cancel();
-                McpError::Unknown { server, cause: self.words.after("stopped before it answered").await }
+                let words = self.words.after("stopped before it answered").await;
+                McpError::Unknown { server, cause: self.config.mask(&words) }
             }
             other => McpError::Unknown { server, cause: format!("failed: {}", root_cause(&other)) },
         }

@@ -36,8 +36,12 @@ pub async fn run(Args { no_open, stop }: Args, here: &Surroundings) -> Result<()
     }
     let url = here.call(ServeGui { folder }).await?;
     output::line(&url)?;
-    if !no_open && let Err(error) = open(&url, here) {
-        output::note(format_args!("cannot start a browser: {error}"));
+    if !no_open {
+        match open(&url, here) {
+            // A confined browser, or one outside WSL, starts but cannot read the file.
+            Ok(()) => output::note("If your browser does not show Rutter, paste that address into it."),
+            Err(error) => output::note(format_args!("cannot start a browser: {error}")),
+        }
     }
     output::note(
         "That address signs a browser in, so keep it to yourself. To stop serving: rutter gui --stop",

@@ -1,6 +1,6 @@
 //! Browsing the Host's machine for a workspace.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
@@ -10,6 +10,7 @@ use rutter_protocol::{Code, FolderEntry, Folders, ListFolders, RpcError};
 
 use crate::errors::blocking;
 use crate::host::Host;
+use crate::peer::from_home;
 
 const MAX_SCANNED: usize = 50_000;
 const MAX_FOLDERS: usize = 500;
@@ -21,14 +22,11 @@ impl Host {
         let (host, shown) = (self.clone(), one_line(&request.path, 200));
         let slow = Code::NOT_FOUND.because(format!("{shown} did not answer in {} s", PATIENCE.as_secs()));
         let listing = blocking(move || {
-            let path = match Path::new(&request.path).strip_prefix("~") {
-                Ok(rest) => Path::new(host.own_env().get("HOME").unwrap_or("/")).join(rest),
-                Err(_) => PathBuf::from(request.path),
-            };
-            if !path.is_absolute() {
+            let path = Path::new(&request.path);
+            if !path.is_absolute() && !path.starts_with("~") {
                 return Err(Code::INVALID_PARAMS.because("start a folder's path with / or ~/"));
             }
-            list(&path, &request.starting.to_lowercase())
+            list(&from_home(path, &host.own_env()), &request.starting.to_lowercase())
                 .map_err(|cause| Code::NOT_FOUND.because(format!("cannot open {shown}: {cause}")))
         });
         tokio::time::timeout(PATIENCE, listing).await.unwrap_or(Err(slow))

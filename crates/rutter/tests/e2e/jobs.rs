@@ -62,6 +62,29 @@ fn a_server_opens_on_the_users_loopback_for_as_long_as_it_runs() {
     until("the port to close", || TcpListener::bind(address).is_ok());
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs namespaces and python3; run by scripts/check-sandbox"]
+fn a_server_never_gets_a_port_that_pages_send_their_tokens_to() {
+    let mut world = World::new();
+    world.write("index.html", "");
+    world.env.insert("RUTTER_GUI_DIR", world.workspace.clone().into());
+    let host = world.spawn(&["host", "serve", "--listen", "127.0.0.1:0"]);
+    until("the Host's URL", || host.stdout().contains('\n'));
+    let urls = [host.stdout(), world.rutter(&["gui", "--no-open"]).exits(0).stdout];
+    world.rutter(&["host", "stop"]).exits(0);
+    host.wait().exits(0);
+
+    for url in urls {
+        let port = url.trim().split([':', '/']).nth(4).unwrap();
+        let serve = start(&format!("exec python3 -m http.server --bind 127.0.0.1 {port}"), "background");
+        let up = format!("until (: </dev/tcp/127.0.0.1/{port}) 2>/dev/null; do sleep 0.05; done; sleep 2");
+        world.turn(&[], steps![serve, bash(&up), job(json!({"action": "list"})), "ok"]);
+        let listed = world.last_request().results()[2].to_owned();
+        assert_ne!(listed.split_once("http://127.0.0.1:").unwrap().1, port);
+    }
+}
+
 #[test]
 #[ignore = "needs namespaces and curl; run by scripts/check-sandbox"]
 fn a_denial_says_how_to_ask() {

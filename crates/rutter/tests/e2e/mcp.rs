@@ -47,7 +47,7 @@ fn server() {
                 json!({"content": [{"type": "image", "mimeType": "image/png", "data": data}]})
             }
             (_, "quit") => {
-                eprintln!("out of stock");
+                eprintln!("out of stock at {}", std::env::var("ACCOUNT").unwrap_or_default());
                 std::process::exit(1)
             }
             (_, "grow") => {
@@ -91,10 +91,10 @@ fn ledger(world: &World) -> String {
 
 #[test]
 fn a_call_that_gets_no_answer_is_never_repeated_and_the_server_comes_back() {
-    let world = shop("trust = true\ntimeout_seconds = 3");
+    let world = shop("trust = true\ntimeout_seconds = 3\nenv.ACCOUNT = 'dummy-key'");
     world.turn(&[], steps![search(), call("quit"), call("hang"), call("look"), "ok"]);
     let request = world.last_request();
-    assert_holds(request.results()[1], &["Error: outcome unknown", "out of stock"]);
+    assert_holds(request.results()[1], &["Error: outcome unknown", "out of stock at ***"]);
     assert_holds(request.results()[2], &["Error: outcome unknown", "silent for 3 s"]);
     assert_eq!(ledger(&world), "start quit start hang cancelled look ");
 }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::LazyLock;
 
+use rcgen::{CertifiedKey, KeyPair};
 use rustix::process::Signal;
 use rutter_core::Env;
 use rutter_protocol::{HostStatus, StateRoot};
@@ -14,7 +16,8 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use crate::web::issue;
 use crate::world::{KEY, KEY_VARIABLE, Running, World, assert_holds, bash, parse, until};
 
-const CERT: &str = include_str!("tls/cert.pem");
+static IDENTITY: LazyLock<CertifiedKey<KeyPair>> =
+    LazyLock::new(|| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
 
 /// A turn with no local client has only what the Host's own config gives it.
 pub fn give_the_host_its_key(world: &World) {
@@ -25,8 +28,8 @@ pub fn give_the_host_its_key(world: &World) {
 
 /// Returns the Host and its URL.
 fn listen(world: &World, address: &str, flags: &[&str]) -> (Running, String) {
-    world.write("cert.pem", CERT);
-    world.write("key.pem", include_str!("tls/key.pem"));
+    world.write("cert.pem", IDENTITY.cert.pem());
+    world.write("key.pem", IDENTITY.signing_key.serialize_pem());
     let tls = ["host", "serve", "--listen", address, "--tls-cert", "cert.pem", "--tls-key", "key.pem"];
     let host = world.spawn(&[&tls, flags].concat());
     until("the Host's URL", || host.stdout().contains('\n'));
@@ -37,7 +40,7 @@ fn listen(world: &World, address: &str, flags: &[&str]) -> (Running, String) {
 /// Another machine, which has saved the Host as `box` and uses it.
 fn laptop(url: &str, token: &str) -> World {
     let mut laptop = World::new();
-    laptop.write("ca.pem", CERT);
+    laptop.write("ca.pem", IDENTITY.cert.pem());
     laptop.write("token", format!("{token}\n"));
     let mut add = laptop.command(&["host", "add", "box", url, "--ca", "ca.pem"]);
     laptop.launch(add.stdin(fs::File::open(laptop.workspace.join("token")).unwrap())).wait().exits(0);
