@@ -160,12 +160,18 @@ test("an imported session does not go on in the folder that its file names", asy
   rutter.write("export", `${await rutter.cli("export", session)}\n`);
   await rutter.cli("delete", session);
   await rutter.cli("import", "export");
+  await rutter.open(page, "/new");
+  await expect(button(page, "Model: test/scripted")).toBeVisible();
+  await expect(button(page, "Folder: Choose a folder")).toBeVisible();
+
   await rutter.open(page, `/session/${session}`);
   await button(page, "Choose a folder").click();
   await page.getByRole("dialog").getByRole("button", { name: "Choose this folder" }).click();
   await send(page, "Go on");
   await expect(chat(page).locator("[data-kind=end]")).toHaveCount(2);
   expect(JSON.parse(await rutter.cli("sessions", "--json"))[0].workspace).toBe(rutter.home);
+  await page.getByRole("link", { name: "New session", exact: true }).click();
+  await expect(button(page, `Folder: ${rutter.home}`)).toBeVisible();
 });
 
 test.describe("on a phone", () => {

@@ -1,12 +1,12 @@
 import "./changes.css";
-import { FileDiff, GitFork, Redo2, Undo2 } from "lucide-react";
+import { FileDiff, GitBranch, Redo2, Undo2 } from "lucide-react";
 import { useMemo, useState } from "react";
-import { callAside, type Event, type SessionId, useLink, useQuery } from "../host";
-import { navigate } from "../route";
+import { type Event, type SessionId, useLink, useQuery } from "../host";
 import { useSession } from "../session";
-import { Button, Callout, classes, complain, Empty, Spinner } from "../ui";
+import { fork } from "../sessions/actions";
+import { Button, Callout, classes, Empty, Spinner } from "../ui";
 import { Files } from "./Files";
-import { failureWords, RestoreDialog, type Restoring, restoreName } from "./RestoreDialog";
+import { RestoreDialog, type Restoring, restoreName } from "./RestoreDialog";
 import { t } from "./strings";
 
 const WHILE_RUNNING_MS = 2000;
@@ -44,7 +44,6 @@ function SessionChanges({ session }: { session: SessionId }) {
   const { data: turns, error } = useQuery("session/turns", { session }, { refresh: version });
   const [chosen, setChosen] = useState<number>();
   const [restoring, setRestoring] = useState<Restoring>();
-  const [forking, setForking] = useState(false);
 
   const status = state?.summary.status;
   const busy = status !== "idle" && status !== "interrupted";
@@ -61,13 +60,6 @@ function SessionChanges({ session }: { session: SessionId }) {
     },
   );
 
-  const fork = (turn: number) => {
-    setForking(true);
-    callAside("session/fork", { session, turn })
-      .then((made) => navigate({ page: "session", session: made }))
-      .catch((failure) => complain(failureWords(failure)))
-      .finally(() => setForking(false));
-  };
   const restoreButton = (wanted: Omit<Restoring, "from">) => (
     <Button
       icon={wanted.direction === "undo" ? Undo2 : Redo2}
@@ -114,10 +106,10 @@ function SessionChanges({ session }: { session: SessionId }) {
             <div className="row">
               {first?.ended && (
                 <Button
-                  icon={GitFork}
+                  icon={GitBranch}
                   title={t.forkHint(first.number)}
-                  disabled={forking || link !== "open"}
-                  onClick={() => fork(first.number)}
+                  disabled={link !== "open"}
+                  onClick={() => fork(session, first.number)}
                 >
                   {t.fork}
                 </Button>

@@ -1,10 +1,10 @@
 import "./composer.css";
 import { ArrowUp, ImagePlus, Square, X } from "lucide-react";
 import { type KeyboardEvent, type ReactNode, useEffect, useRef, useState } from "react";
-import { Codes, HostError, type InputId, type Message, newId, type SlashCommand, useLink } from "../host";
+import { type InputId, type Message, type SlashCommand, useLink } from "../host";
 import { useSignal } from "../signal";
-import { Button, complain, isComposing, Picture, Spinner } from "../ui";
-import { attach, draftOf, edit, giveBack } from "./draft";
+import { Button, isComposing, Picture, Spinner } from "../ui";
+import { attach, draftOf, edit, sendDraft } from "./draft";
 import { expand, useSuggestions } from "./slash";
 import { t } from "./strings";
 
@@ -19,6 +19,8 @@ interface Props {
   /** Whose draft it shows. */
   owner: string;
   workspace?: string;
+  /** False until it is known where a message would go, and so what a `/command` means. */
+  ready: boolean;
   hasTurn?: boolean;
   canCompact?: boolean;
   /** If it rejects, the message returns to the draft. */
@@ -31,6 +33,7 @@ interface Props {
 export function Composer({
   owner,
   workspace,
+  ready,
   hasTurn,
   canCompact,
   onSubmit,
@@ -38,7 +41,7 @@ export function Composer({
   onTakeBack,
   children,
 }: Props) {
-  const { text, images, uploads, sentAs } = useSignal(draftOf(owner));
+  const { text, images, uploads } = useSignal(draftOf(owner));
   const connected = useLink().status === "open";
   const [sending, setSending] = useState(false);
   /** The suggestion that the arrows have reached, or none once Escape has put them away. */
@@ -48,24 +51,18 @@ export function Composer({
   const suggested = suggestions.at((place ?? 0) % suggestions.length);
   const picker = useRef<HTMLInputElement>(null);
   const isEmpty = !text.trim();
-  const canSend = connected && !sending && !isEmpty && uploads === 0;
+  const canSend = connected && ready && !sending && !isEmpty && uploads === 0;
   useEffect(() => {
     if (!document.activeElement?.closest("[role=tablist], dialog")) focusComposer();
   }, []);
 
   const send = async (queued: boolean) => {
     if (!canSend) return;
-    const id = sentAs ?? newId();
     setSending(true);
-    edit(owner, { text: "", images: [] });
     focusComposer();
-    try {
-      await onSubmit(id, { ...(await expand(text, workspace, canCompact)), images, queued });
-    } catch (error) {
-      const inDoubt = error instanceof HostError && error.code === Codes.disconnected;
-      giveBack(owner, { text, images }, inDoubt ? id : undefined);
-      complain(error);
-    }
+    await sendDraft(owner, async (id, written) =>
+      onSubmit(id, { ...written, ...(await expand(written.text, workspace, canCompact)), queued }),
+    );
     setSending(false);
   };
   const complete = (command: SlashCommand) => {
@@ -142,7 +139,8 @@ export function Composer({
             const action = isComposing(event) ? undefined : actionOf(event);
             if (!action) return;
             event.preventDefault();
-            action();
+            // A key that is still down answered a prompt, and was not meant for the draft.
+            if (!event.repeat || suggested) action();
           }}
           onPaste={(event) => {
             // Office programs add a picture of the text that was copied.

@@ -1,4 +1,4 @@
-import { callAside, type Image, type InputId, type Message } from "../host";
+import { Codes, callAside, HostError, type Image, type InputId, type Message, newId } from "../host";
 import { Signal } from "../signal";
 import { store, stored } from "../stored";
 import { complain } from "../ui";
@@ -17,11 +17,16 @@ export interface Draft {
 
 const drafts = new Map<string, Signal<Draft>>();
 
-/** What is being written to `owner`, a session or "new". Its text outlasts the page. */
+/** What is being written to `owner`, a session or "new". Its text and its id outlast the page. */
 export function draftOf(owner: string): Signal<Draft> {
-  const draft =
-    drafts.get(owner) ?? new Signal<Draft>({ text: stored(`draft.${owner}`) ?? "", images: [], uploads: 0 });
+  const known = drafts.get(owner);
+  if (known) return known;
+  const [text, sentAs] = [stored(`draft.${owner}`) ?? "", stored(`sent-as.${owner}`) ?? undefined];
+  const draft = new Signal<Draft>({ text, images: [], uploads: 0, sentAs });
   drafts.set(owner, draft);
+  const [, id, unanswered] = /^(\S+) (.*)$/s.exec(stored(`sending.${owner}`) ?? "") ?? [];
+  store(`sending.${owner}`, "");
+  if (unanswered) giveBack(owner, { text: unanswered }, id);
   return draft;
 }
 
@@ -29,6 +34,25 @@ export function edit(owner: string, change: Partial<Draft>): void {
   const draft = draftOf(owner);
   draft.set({ ...draft.get(), sentAs: undefined, ...change });
   store(`draft.${owner}`, draft.get().text);
+  store(`sent-as.${owner}`, draft.get().sentAs ?? "");
+}
+
+/** Empties the draft and delivers it. It comes back if that fails, or if the page is closed before the answer. */
+export async function sendDraft(
+  owner: string,
+  deliver: (id: InputId, message: Message) => Promise<void>,
+): Promise<void> {
+  const { text, images, sentAs: id = newId() } = draftOf(owner).get();
+  edit(owner, { text: "", images: [] });
+  store(`sending.${owner}`, `${id} ${text}`);
+  try {
+    await deliver(id, { text, images });
+  } catch (error) {
+    const inDoubt = error instanceof HostError && error.code === Codes.disconnected;
+    giveBack(owner, { text, images }, inDoubt ? id : undefined);
+    complain(error);
+  }
+  store(`sending.${owner}`, "");
 }
 
 /** Puts a message in the composer, ahead of whatever is there. */

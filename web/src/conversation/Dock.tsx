@@ -123,6 +123,7 @@ export function Dock({ session, view: { state, problem, events }, transcript, on
         <Composer
           owner={session}
           workspace={caller.directory}
+          ready={!!state}
           hasTurn={status === "running" || status === "waiting"}
           canCompact
           onSubmit={submit}

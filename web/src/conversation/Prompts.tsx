@@ -1,6 +1,6 @@
 // What a person is asked. A prompt never takes the focus, so no key meant for a message can answer it.
 import { CircleHelp, type LucideIcon, ShieldAlert, TriangleAlert } from "lucide-react";
-import { type MouseEvent, type ReactNode, useState } from "react";
+import { type MouseEvent, type ReactNode, useEffect, useLayoutEffect, useRef, useState } from "react";
 import { focusComposer } from "../composer/Composer";
 import {
   call,
@@ -19,6 +19,9 @@ import { describe } from "./describe";
 import { wanted } from "./permissions";
 import { t } from "./strings";
 import { resume } from "./turn";
+
+/** A click that comes sooner after a prompt was aimed at whatever lay there before. */
+const UNREAD_MS = 400;
 
 interface Asker {
   session: SessionId;
@@ -49,10 +52,36 @@ interface CardProps extends Asker {
   children: ReactNode;
 }
 
+/** Says when there is more than fits, since blank lines can push the end of a command out of sight. */
+function Detail({ children }: { children: ReactNode }) {
+  const box = useRef<HTMLDivElement>(null);
+  const [goesOn, setGoesOn] = useState(false);
+  useLayoutEffect(() => {
+    const element = box.current;
+    if (!element) return;
+    const resized = new ResizeObserver(() => setGoesOn(element.scrollHeight > element.clientHeight + 1));
+    resized.observe(element);
+    return () => resized.disconnect();
+  }, []);
+  return (
+    <>
+      <div ref={box} className="prompt-detail" tabIndex={goesOn ? 0 : undefined}>
+        {children}
+      </div>
+      {goesOn && <small className="doubtful">{t.goesOn}</small>}
+    </>
+  );
+}
+
 function Card({ session, task, icon: Icon, title, detail, sent, children }: CardProps) {
   const { canControl } = useLink();
-  // The second click of a double click would answer the next prompt unread.
-  const onlyFirst = (event: MouseEvent) => event.detail > 1 && event.stopPropagation();
+  const [isNew, setIsNew] = useState(true);
+  useEffect(() => {
+    const timer = setTimeout(() => setIsNew(false), UNREAD_MS);
+    return () => clearTimeout(timer);
+  }, []);
+  // `detail` counts clicks, and is 0 for a key. A second click would answer the next prompt unread.
+  const onlyMeant = (event: MouseEvent) => event.detail > (isNew ? 0 : 1) && event.stopPropagation();
   return (
     <section className="prompt" aria-label={title}>
       <header>
@@ -62,9 +91,9 @@ function Card({ session, task, icon: Icon, title, detail, sent, children }: Card
         </h2>
         {task && <a href={href({ page: "session", session })}>{t.task(task)}</a>}
       </header>
-      {detail && <div className="prompt-detail">{detail}</div>}
+      {detail && <Detail>{detail}</Detail>}
       {canControl && (
-        <fieldset disabled={sent} onClickCapture={onlyFirst}>
+        <fieldset disabled={sent} aria-disabled={isNew} onClickCapture={onlyMeant}>
           {children}
         </fieldset>
       )}
@@ -187,12 +216,14 @@ function Parked({ parked, ...asker }: Asker & { parked: ParkedCall }) {
 
 /** The first thing that a session asks, if it asks any. */
 export function Prompts(asker: Asker) {
-  const { state, events } = useSession(asker.session);
+  const { state, loaded, events, tail } = useSession(asker.session);
   const [prompt, parked] = [state?.prompts[0], state?.parked[0]];
   if (prompt?.kind === "approval") return <Approval key={prompt.id} {...asker} prompt={prompt} />;
   if (prompt) {
     // One call may ask the same thing twice.
-    const asked = events.findLast((event) => event.type === "question_asked" && event.call === prompt.call);
+    const asked = (loaded ? events : tail).findLast(
+      (event) => event.type === "question_asked" && event.call === prompt.call,
+    );
     return <Question key={`${prompt.call} ${asked?.seq}`} {...asker} prompt={prompt} />;
   }
   return parked ? <Parked key={parked.call} {...asker} parked={parked} /> : null;

@@ -88,6 +88,8 @@ export class SessionStore {
     try {
       this.#change({ problem: undefined });
       if (this.#log.length === 0) await this.#showTail();
+      // What the session asks and has spent need not wait for the rest of its log.
+      this.refresh();
       let after: number | null | undefined = this.#seen;
       while (after != null) {
         const page = await this.#read(after);

@@ -4,7 +4,16 @@ import { Choices } from "../composer/Choices";
 import { Composer } from "../composer/Composer";
 import { draftOf, edit, giveBack } from "../composer/draft";
 import { ATTENDED } from "../conversation/turn";
-import { Codes, call, type InputId, type Message, type TurnOptions, useLink, useQuery } from "../host";
+import {
+  Codes,
+  call,
+  type InputId,
+  type Listed,
+  type Message,
+  type TurnOptions,
+  useLink,
+  useQuery,
+} from "../host";
 import { href, navigate } from "../route";
 import { FirstRun } from "../settings/FirstRun";
 import { FolderPicker } from "../settings/FolderPicker";
@@ -25,6 +34,16 @@ export function NewSession({ folder }: { folder?: string }) {
   );
 }
 
+/** Where the latest of these sessions ran. One that was imported is passed over, since a stranger named its folder. */
+function useLastFolder(sessions: Listed[] | undefined): { folder?: string } | undefined {
+  const [passed, setPassed] = useState<string[]>([]);
+  const session = sessions?.find(({ id }) => !passed.includes(id))?.id;
+  const { data, error } = useQuery("session/state", session ? { session } : null, { aside: true });
+  if (!session) return sessions && {};
+  if (data?.settings) return { folder: data.settings.workspace };
+  if (data || error) setPassed([...passed, session]);
+}
+
 function Form({ named }: { named?: string }) {
   const [chosen, setChosen] = useState<TurnOptions>({});
   const [browsing, setBrowsing] = useState(false);
@@ -32,13 +51,11 @@ function Form({ named }: { named?: string }) {
   const recent = [...new Set(latest?.map((listed) => listed.workspace))]
     .filter(Boolean)
     .slice(0, RECENT_FOLDERS);
-  const folder = named ?? recent[0];
+  const last = useLastFolder(named ? [] : latest);
+  const folder = named ?? last?.folder;
   // With no folder yet, any will do to learn whether there is a model.
   const caller = { directory: folder ?? "/" };
-  const preview = useQuery(
-    "turn/preview",
-    named || latest ? { options: { model: chosen.model }, caller } : null,
-  );
+  const preview = useQuery("turn/preview", last ? { options: { model: chosen.model }, caller } : null);
   const config = useQuery("settings/get", preview.error ? {} : null, { refresh: preview.error }).data;
   if (preview.error?.code === Codes.noModel || config?.ready === false)
     return <FirstRun onDone={preview.reload} />;
@@ -54,7 +71,7 @@ function Form({ named }: { named?: string }) {
   const submit = async (id: InputId, message: Message) => {
     if (!folder) {
       setBrowsing(true);
-      throw new Error(t.needsFolder);
+      return giveBack(OWNER, message);
     }
     const options = { ...chosen, ...ATTENDED };
     const { session } = await call("message/submit", { id, message: { ...message, options }, caller });
@@ -89,7 +106,7 @@ function Form({ named }: { named?: string }) {
         </Menu>
         <span className="truncate muted mono">{folder}</span>
       </div>
-      <Composer owner={OWNER} workspace={folder} onSubmit={submit}>
+      <Composer owner={OWNER} workspace={folder} ready={!!last} onSubmit={submit}>
         {settings && <Choices settings={settings} onChange={(change) => choose(change).catch(complain)} />}
       </Composer>
       {preview.error && (

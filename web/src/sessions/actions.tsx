@@ -1,7 +1,8 @@
 import { Archive, ArchiveRestore, Ellipsis, GitBranch, Pencil, Trash2 } from "lucide-react";
 import { useState } from "react";
+import { failureWords } from "../changes/RestoreDialog";
 import { edit } from "../composer/draft";
-import { call, newId, type SessionId, type Summary } from "../host";
+import { call, callAside, newId, type SessionId, type Summary } from "../host";
 import { href, navigate } from "../route";
 import { Signal, useSignal } from "../signal";
 import { Button, complain, Dialog, Field, isComposing, Menu } from "../ui";
@@ -21,12 +22,17 @@ export function refreshList(): void {
   listChanges.set(listChanges.get() + 1);
 }
 
-/** Opens a new session with the history through `turn`, by default the last. */
-export function fork(session: SessionId, turn?: number): void {
-  call("session/fork", { session, turn }).then(
+let isForking = false;
+
+/** Opens a new session with the history through `turn`, by default the last. A double click makes one. */
+export async function fork(session: SessionId, turn?: number): Promise<void> {
+  if (isForking) return;
+  isForking = true;
+  await callAside("session/fork", { session, turn }).then(
     (forked) => navigate({ page: "session", session: forked }),
-    complain,
+    (error) => complain(failureWords(error)),
   );
+  isForking = false;
 }
 
 export function SessionMenu({

@@ -9,6 +9,7 @@ export function formatCount(count: number): string {
 
 /** From millionths of a US dollar. */
 export function formatCost(millionths: number): string {
+  if (millionths > 0 && millionths < 500) return "<$0.001";
   return `$${(millionths / 1e6).toFixed(millionths < 100_000 ? 3 : 2)}`;
 }
 

@@ -6,6 +6,8 @@ import { t } from "./strings";
 const SHOWN_MS = 12_000;
 const latest = new Signal<string | undefined>(undefined);
 let timer: number | undefined;
+// On another page it would be out of place, and lie over the controls.
+addEventListener("hashchange", () => latest.set(undefined));
 
 /** Shows an error that has no better place: `call(...).catch(complain)`. */
 export function complain(error: unknown): void {
