@@ -47,7 +47,7 @@ fn unquoted(value: &str) -> String {
     } else if let Some(text) = inside('\'') {
         text.replace("''", "'")
     } else {
-        // "issue #12" is meant as text, whatever YAML says.
+        // "step #12" is meant as text, whatever YAML says.
         value.split(" # ").next().unwrap_or(value).into()
     }
 }

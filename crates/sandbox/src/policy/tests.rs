@@ -67,12 +67,12 @@ fn only_a_grant_of_a_hidden_path_itself_opens_it() {
 #[test]
 fn writes_stay_in_the_workspace_and_out_of_what_runs_later() {
     let machine = Machine::new();
-    machine.put("work/.git/config", "[core]\r\n\thooksPath = tools/hooks\r\n[include]\n\tpath = ../shared\n");
+    machine.put("work/.git/config", "[core]\r\n\thooksPath = tools/hooks\r\n[include]\n\tpath = ../common\n");
     machine.put("work/sub/.git/HEAD", "");
     machine.put("work/.git/modules/a/b/HEAD", "");
     let policy = machine.policy(Mode::Workspace);
     let guarded =
-        "-work/.git/config -work/.git/HOOKS/x -work/.git/commondir -work/sub/.git/hooks/x -work/shared
+        "-work/.git/config -work/.git/HOOKS/x -work/.git/commondir -work/sub/.git/hooks/x -work/common
                    -work/.git/modules/a/b/config -work/new/.git/config -state/run/one/c1.log
                    ?work/.envrc ?work/a/.mcp.json ?work/.rutter/config.toml ?work/tools/hooks/x ?work/.env";
     machine.expect(&policy, Write, guarded);
