@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use rutter_core::text::{one_line, printable};
 use rutter_core::{Effort, Env, Origin, Protocol};
 use rutter_models::{Endpoint, Secret, Tuning};
+use rutter_sandbox::Container;
 
 use crate::fields::Source;
 use crate::presets::PRESETS;
@@ -28,6 +29,8 @@ pub struct Config {
     pub(crate) effort: Option<Effort>,
     pub(crate) providers: Vec<Provider>,
     pub(crate) sandbox: Settings,
+    pub(crate) container: Container,
+    pub(crate) python_image: Option<String>,
     pub(crate) mcp: Vec<McpServer>,
     pub(crate) environment: Env,
 }
@@ -58,6 +61,8 @@ impl Config {
             effort: None,
             providers: PRESETS.iter().map(Provider::from).collect(),
             sandbox: Settings::default(),
+            container: Container::default(),
+            python_image: None,
             mcp: Vec::new(),
             environment: Env::default(),
         };

@@ -1,6 +1,7 @@
 //! `config.toml`, provider presets and stored keys.
 
 mod config;
+mod container;
 mod environment;
 mod error;
 mod fields;

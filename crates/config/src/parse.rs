@@ -6,7 +6,7 @@ use rutter_core::Price;
 use rutter_models::{Secret, Tuning};
 
 use crate::fields::{Field, Source, looks_like_a_secret};
-use crate::{Config, ConfigError, Provider, environment, mcp};
+use crate::{Config, ConfigError, Provider, container, environment, mcp};
 
 const MAX_PROVIDERS: usize = 256;
 pub(crate) const MAX_TOKENS: u64 = 1_000_000_000;
@@ -27,6 +27,8 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             "providers" => providers(&field, &mut config.providers)?,
             "mcp" => config.mcp = mcp::read(&field)?,
             "environment" => config.environment = environment::read(&field)?,
+            "container" => config.container = container::read(&field)?,
+            "python" => config.python_image = container::python_image(&field)?,
             "sandbox" => {
                 if let Some(unknown) = config.sandbox.read(&field)?.into_iter().next() {
                     return Err(unknown);
@@ -35,7 +37,7 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             _ => {
                 return Err(field.unknown(
                     "model, effort, unattended_token_budget, graph_token_budget, providers, sandbox, mcp, \
-                     environment",
+                     environment, container, python",
                 ));
             }
         }

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use rutter_core::text::one_line;
-use rutter_core::{Env, Permission};
+use rutter_core::{Env, Permission, Substrate};
 use rutter_sandbox::{Quotas, Rules};
 
 pub(crate) use self::entries::{check_entry, entry_for};
@@ -19,7 +19,7 @@ use crate::presets::PRESETS;
 use crate::{Config, ConfigError, McpServer, PROJECT_CONFIG, PROJECT_MCP, ProjectFile, Provider, files};
 
 const KEYS: &str = "allow_hosts, allow_private_hosts, allow_read, allow_write, allow_commands, \
-                    allow_tools, hide, pass_env, memory_mb, processes, cpu_seconds, file_size_mb";
+                    allow_tools, hide, pass_env, memory_mb, processes, cpu_seconds, file_size_mb, substrate";
 pub(crate) const QUOTAS: [&str; 4] = ["memory_mb", "processes", "cpu_seconds", "file_size_mb"];
 const MAX_QUOTA: u64 = 1_000_000_000;
 const MAX_PROCESSES: u64 = 4_194_304;
@@ -42,7 +42,7 @@ impl WrittenSandbox {
             for field in table.fields()? {
                 if QUOTAS.contains(&field.name) {
                     written.quotas.insert(field.name.into(), field.count(MAX_QUOTA)?);
-                } else {
+                } else if field.name != "substrate" {
                     written.rules.insert(field.name.into(), field.list(|entry| Ok(entry.to_owned()))?);
                 }
             }
@@ -58,6 +58,7 @@ pub(crate) struct Settings {
     hide: Vec<PathBuf>,
     pass_env: Vec<String>,
     quotas: Quotas,
+    substrate: Substrate,
 }
 
 impl Settings {
@@ -68,6 +69,7 @@ impl Settings {
             match field.name {
                 "hide" => self.hide = field.list(entries::path)?,
                 "pass_env" => self.pass_env = field.list(entries::variable)?,
+                "substrate" => self.substrate = field.keyword()?,
                 "memory_mb" => self.quotas.memory_bytes = Some(field.count(MAX_QUOTA)? << 20),
                 "processes" => self.quotas.processes = Some(field.count(MAX_PROCESSES)?),
                 "cpu_seconds" => self.quotas.cpu_time = Some(Duration::from_secs(field.count(MAX_QUOTA)?)),
@@ -116,8 +118,9 @@ impl Settings {
             | quota(&mut own.file_bytes, theirs.file_bytes, trusted);
         self.hide.extend(project.hide);
         if !trusted {
-            return withheld || !project.grants.is_empty() || !project.pass_env.is_empty();
+            return withheld || project.substrate > self.substrate || !project.grants.is_empty() || !project.pass_env.is_empty();
         }
+        self.substrate = self.substrate.max(project.substrate);
         self.grants.extend(project.grants);
         self.pass_env.extend(project.pass_env);
         false
@@ -131,10 +134,12 @@ impl ProjectFile {
         if self.path.ends_with(PROJECT_MCP) {
             return Ok(servers);
         }
-        let Settings { grants, pass_env, quotas, .. } = Settings::of_project(self, warnings)?;
+        let Settings { grants, pass_env, quotas, substrate, .. } = Settings::of_project(self, warnings)?;
         let variables = pass_env.iter().map(|name| format!("see the variable {name}"));
         let quotas = (quotas != Quotas::default()).then(|| "run under the file's quotas".to_owned());
-        Ok(grants.iter().map(Permission::to_string).chain(variables).chain(quotas).chain(servers).collect())
+        let substrate = (substrate > Substrate::Process).then(|| format!("run in a {substrate}"));
+        let grants = grants.iter().map(Permission::to_string);
+        Ok(grants.chain(variables).chain(quotas).chain(substrate).chain(servers).collect())
     }
 }
 
@@ -145,9 +150,10 @@ impl Config {
         match self.project_config(workspace) {
             Ok(Some(file)) => {
                 let project = Settings::of_project(&file, &mut warnings)?;
+                let change = if project.substrate > settings.substrate { "change" } else { "loosen" };
                 if settings.merge(project, file.is_trusted(&self.root)) {
                     warnings.push(format!(
-                        "{} would loosen the sandbox, and that part is ignored; review it with `rutter trust`",
+                        "{} would {change} the sandbox, and that part is ignored; review it with `rutter trust`",
                         file.path.display()
                     ));
                 }
@@ -180,6 +186,9 @@ impl Config {
             key_variables: self.key_variables(),
             quotas: settings.quotas,
             reserved_ports: self.loopback_ports(),
+            substrate: settings.substrate,
+            container: self.container.clone(),
+            python_image: self.python_image.clone(),
         };
         Ok((rules, warnings.iter().map(|warning| one_line(warning, 600)).collect()))
     }

@@ -17,6 +17,17 @@ keywords! {
     }
 }
 
+keywords! {
+    /// What keeps commands from the machine, lightest first.
+    #[derive(Default)]
+    Substrate {
+        #[default]
+        Process = "process",
+        Container = "container",
+        Microvm = "microvm",
+    }
+}
+
 /// What the sender of a message asks of the turn that it starts. The session keeps what is not given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnOptions {
@@ -24,6 +35,9 @@ pub struct TurnOptions {
     pub workspace: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
+    /// The lightest substrate that may run a command. The config's minimum holds too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub substrate: Option<Substrate>,
     /// `provider/model`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -57,6 +71,9 @@ pub struct Settings {
     /// Tells the workspace from another folder that later takes its path.
     pub workspace_id: String,
     pub mode: Mode,
+    /// The session's minimum, if that is more than a process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub substrate: Option<Substrate>,
     pub model: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
@@ -112,6 +129,7 @@ impl TurnOptions {
         Self {
             workspace: self.workspace.or(fallback.workspace),
             mode: self.mode.or(fallback.mode),
+            substrate: self.substrate.or(fallback.substrate),
             model: self.model.or(fallback.model),
             effort: self.effort.or(fallback.effort),
             ask: self.ask.or(fallback.ask),
@@ -127,11 +145,12 @@ impl TurnOptions {
 
 impl From<Settings> for TurnOptions {
     fn from(
-        Settings { workspace, mode, model, effort, limits, ask, keep_jobs, graph, .. }: Settings,
+        Settings { workspace, mode, substrate, model, effort, limits, ask, keep_jobs, graph, .. }: Settings,
     ) -> Self {
         Self {
             workspace: Some(workspace),
             mode: Some(mode),
+            substrate,
             model: Some(model),
             effort,
             limits,

@@ -72,6 +72,7 @@ impl Children for Family {
         });
         let Some(TaskChange::Ended { mut state, mut result, usage, .. }) = change else { return change };
         let mut tree = None;
+        slot.sandbox.stop_services().await;
         if task.spec.writes {
             slot.sandbox.shutdown().await;
             match self.host.save_copy(task).await {
@@ -187,6 +188,7 @@ impl Family {
             workspace: Some(if task.needs_copy() { host.copy_of(id) } else { parent.workspace.clone() }),
             mode: Some(if task.spec.writes { parent.mode } else { Mode::ReadOnly }),
             model: Some(task.spec.model.clone().unwrap_or_else(|| parent.model.clone())),
+            substrate: parent.substrate,
             effort: parent.effort,
             ask: Some(parent.ask),
             keep_jobs: Some(false),

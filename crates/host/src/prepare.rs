@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use rutter_config::Config;
-use rutter_core::{Env, GraphUse, Limits, Mode, Prefix, Session, Settings, TurnOptions};
+use rutter_core::{Env, GraphUse, Limits, Mode, Prefix, Session, Settings, Substrate, TurnOptions};
 use rutter_protocol::{Caller, Code, Preview, RpcError, new_input_id};
 use rutter_runtime::{Budget, Run, system_prompt};
 use rutter_sandbox::{Places, Policy, Sandbox};
@@ -68,8 +68,11 @@ impl Host {
                     folder.display()
                 ))
             })?;
+            let (mut rules, mut warnings) = host.rules(&config, &workspace, &caller.env).map_err(errors::config)?;
+            rules.substrate = rules.substrate.max(options.substrate.unwrap_or_default());
             let settings = Settings {
                 mode: options.mode.unwrap_or_else(|| default_mode(&workspace, &caller.env)),
+                substrate: Some(rules.substrate).filter(|least| *least > Substrate::Process),
                 workspace,
                 workspace_id,
                 model: choice.name,
@@ -83,8 +86,7 @@ impl Host {
                 date: jiff::ZonedDateTime::now().date().to_string(),
             };
 
-            let (mut rules, mut warnings) =
-                host.rules(&config, &settings.workspace, &caller.env).map_err(errors::config)?;
+            check_mode(settings.mode, settings.substrate)?;
             rules.reserved_ports.extend(Ports::load(&host.root).all());
             let places =
                 Places { workspace: settings.workspace.clone(), state_root: host.real_root.clone(), session };
@@ -144,6 +146,17 @@ impl Host {
             Ok((settings, run))
         })
         .await
+    }
+}
+
+/// Full mode is the lack of a sandbox, so it cannot keep to a minimum.
+pub(crate) fn check_mode(mode: Mode, minimum: Option<Substrate>) -> Result<(), RpcError> {
+    match minimum.filter(|_| mode == Mode::Full) {
+        None => Ok(()),
+        Some(substrate) => Err(Code::CONFIG.because(format!(
+            "full mode has no sandbox, but this session's commands must run in a {substrate}. Choose another \
+             mode, or give `--substrate process` and remove any `substrate` from [sandbox]"
+        ))),
     }
 }
 

@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
-use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
+use rutter_core::{Substrate, CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
 
 use crate::surroundings::Reach;
 use crate::{gui, host, jobs, library, mcp, models, profiles, service, setup, token, trust, tui, undo};
@@ -260,6 +260,9 @@ pub struct SessionFlags {
     /// How far the tools may reach [default: workspace]
     #[arg(long, value_parser = one_of::<Mode>(Mode::WORDS))]
     pub mode: Option<Mode>,
+    /// The lightest place where commands may run [default: process]
+    #[arg(long, value_parser = one_of::<Substrate>(Substrate::WORDS))]
+    pub substrate: Option<Substrate>,
     /// Show the model its tools for running tasks side by side
     #[arg(long)]
     pub graph: bool,

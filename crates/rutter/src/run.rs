@@ -20,6 +20,7 @@ impl SessionFlags {
         TurnOptions {
             workspace: self.directory.is_some().then(|| caller.directory.clone()),
             mode: self.mode,
+            substrate: self.substrate,
             model: self.model.clone(),
             effort: self.effort,
             graph: self.graph.then_some(GraphUse::Visible),

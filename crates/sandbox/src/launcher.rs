@@ -8,11 +8,13 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use rutter_core::Substrate;
 use rutter_core::text::one_line;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use crate::confine::{self, Cgroup, Meter, Network, Plan, Watch};
+use crate::substrate::microvm;
 use crate::{GUEST_ARG, Policy};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -57,6 +59,14 @@ impl Launcher {
     /// The guest gets `presence` as its stderr, the one spare descriptor that needs no `fork` to hand over.
     /// A guest that cannot be confined is an error, which names the cause and the fix.
     pub(crate) async fn launch(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
+        match policy.substrate() {
+            Substrate::Process => self.launch_process(policy, site, presence).await,
+            Substrate::Container => Err(io::ErrorKind::Unsupported.into()),
+            Substrate::Microvm => microvm::launch(policy, site, presence).await,
+        }
+    }
+
+    async fn launch_process(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
         let mut command = Command::new(&self.program);
         command.arg0("rutter").args(&self.arguments).env_clear();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(presence);

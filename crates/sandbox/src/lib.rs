@@ -16,6 +16,8 @@ mod proxy;
 mod rules;
 mod run;
 mod sandbox;
+mod service;
+mod substrate;
 mod tree;
 mod tunnel;
 
@@ -29,9 +31,10 @@ pub use policy::git::git_folders;
 pub use policy::{Places, Policy, Shape, Verdict};
 pub use protocol::{Command, Exit};
 pub use proxy::{Gate, Refusal, Route, Target, normal_host};
-pub use rules::{Quotas, Rules};
+pub use rules::{Container, Quotas, Rules};
 pub use run::{Ending, Ran, Wait};
 pub use sandbox::{Guest, NotStarted, Order, Sandbox};
+pub use service::{Loss, Pipes, SERVICE_IDLE_LIMIT, Service};
 
 #[cfg(test)]
 mod tests;

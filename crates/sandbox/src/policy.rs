@@ -6,6 +6,7 @@ pub(crate) mod guards;
 mod index;
 mod layers;
 mod secrets;
+mod substrates;
 #[cfg(test)]
 mod tests;
 
@@ -15,11 +16,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rutter_core::{Digest, Env, Mode, Permission};
+use rutter_core::{Digest, Env, Mode, Permission, Substrate};
 
 use self::guards::{Guard, Kind};
 pub(crate) use self::layers::Layer;
-use crate::{Quotas, Rules, folder, real_path};
+use crate::{Container, Quotas, Rules, folder, real_path};
 
 /// Folders that each session has to itself, with their names in its own temp folder.
 const TEMP_ROOTS: &[(&str, &str)] = if cfg!(target_os = "linux") {
@@ -69,6 +70,7 @@ struct Ground {
     /// Where the workspace's history is kept, if that is outside it.
     repository: Option<PathBuf>,
     git: git::Global,
+    engine_variables: Env,
     /// Every path that a person has let be written in this run, even once. A sweep spares them.
     approved: Mutex<BTreeSet<PathBuf>>,
 }
@@ -88,6 +90,8 @@ pub struct Shape {
     workspace: Option<(PathBuf, bool)>,
     grants: BTreeSet<Permission>,
     quotas: Quotas,
+    substrate: Substrate,
+    container: Option<Container>,
     /// A mount holds on to a file, not to its name. When one appears or is replaced, a new guest must mount it.
     inodes: Vec<(PathBuf, u64)>,
 }
@@ -96,15 +100,16 @@ impl Shape {
     /// Whether `newer` differs only by new files that are `excused`.
     pub(crate) fn is_but_for(&self, newer: &Self, excused: impl Fn(&Path) -> bool) -> bool {
         (&self.workspace, &self.grants, self.quotas) == (&newer.workspace, &newer.grants, newer.quotas)
+            && (self.substrate, &self.container) == (newer.substrate, &newer.container)
             && self.inodes.iter().all(|mounted| newer.inodes.contains(mounted))
             && newer.inodes.iter().all(|found| self.inodes.contains(found) || excused(&found.0))
     }
 }
 
 impl Policy {
-    /// Made once for a run, off the async threads. In full mode it does no I/O.
+    /// Made once for a run, off the async threads. In full mode it does no I/O, unless a tool has a container.
     pub fn new(mode: Mode, places: Places, env: &Env, mut rules: Rules) -> Self {
-        if mode == Mode::Full {
+        if mode == Mode::Full && rules.python_image.is_none() {
             return Self { mode, rules, ground: Arc::new(Ground { places, ..Ground::default() }) };
         }
         let real = |path: &Path| real_path(path).unwrap_or_else(|_| path.into());
@@ -142,6 +147,7 @@ impl Policy {
             enclosing,
             project,
             git: git::Global::read(home.as_deref(), env),
+            engine_variables: substrates::engine_variables(env),
             approved: Mutex::default(),
             places,
             tmp: temp.join("tmp"),
@@ -197,19 +203,22 @@ impl Policy {
             workspace: Some((places.workspace.clone(), self.mode == Mode::Workspace)),
             grants: self.file_grants().cloned().collect(),
             quotas: self.rules.quotas,
+            substrate: self.substrate(),
+            container: self.image().map(|_| self.rules.container.clone()),
             inodes: mounted
                 .filter_map(|path| Some((path.into(), path.symlink_metadata().ok()?.ino())))
                 .collect(),
         }
     }
 
-    /// Whether `other` reaches every file that this policy does.
+    /// Whether `other` reaches every file that this policy does, from no stronger a substrate.
     pub fn is_within(&self, other: &Self) -> bool {
         match (self.mode, other.mode) {
             (_, Mode::Full) => true,
             (Mode::Full, _) | (Mode::Workspace, Mode::ReadOnly) => false,
             _ => {
                 self.ground.places.workspace == other.ground.places.workspace
+                    && self.substrate() >= other.substrate()
                     && self.file_grants().all(|grant| grant.is_among(other.file_grants()))
                     && other.ground.hidden.iter().all(|path| self.ground.hidden.contains(path))
             }

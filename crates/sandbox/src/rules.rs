@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rutter_core::Permission;
+use rutter_core::{Permission, Substrate};
 
 /// Paths here are absolute, but need be neither real nor present.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,20 @@ pub struct Rules {
     pub quotas: Quotas,
     /// Loopback ports that a sandboxed server must never take on the user's machine.
     pub reserved_ports: Vec<u16>,
+    /// The lightest that may run a command.
+    pub substrate: Substrate,
+    pub container: Container,
+    /// Where the Python tool runs, if not beside the session's commands.
+    pub python_image: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Container {
+    /// `None` is podman, or else Docker.
+    pub engine: Option<String>,
+    pub image: Option<String>,
+    /// More arguments for the engine's `run`.
+    pub arguments: Vec<String>,
 }
 
 /// `None` is the default for this machine.

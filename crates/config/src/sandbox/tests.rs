@@ -78,6 +78,7 @@ fn every_key_becomes_a_rule() {
             file_bytes: Some(4 << 20),
         },
         reserved_ports: vec![9, 1234, 8000, 8080, 11434],
+        ..Rules::default()
     };
     assert_eq!(machine.rules().unwrap(), (expected, vec![]));
 }

@@ -52,6 +52,7 @@ fn settings() -> Settings {
         workspace,
         workspace_id,
         mode: Mode::Workspace,
+        substrate: None,
         model,
         effort: None,
         limits: Limits::default(),

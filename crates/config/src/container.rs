@@ -1,0 +1,45 @@
+//! The `[container]` and `[python]` tables. They are the user's alone: an engine runs outside the sandbox.
+
+use rutter_sandbox::Container;
+
+use crate::ConfigError;
+use crate::fields::Field;
+
+const MAX_IMAGE_BYTES: usize = 512;
+
+pub(crate) fn read(table: &Field) -> Result<Container, ConfigError> {
+    let mut container = Container::default();
+    for field in table.fields()? {
+        match field.name {
+            "engine" => container.engine = Some(engine(&field)?),
+            "image" => container.image = Some(image(&field)?),
+            "arguments" => container.arguments = field.exact_list(|argument| Ok(argument.to_owned()))?,
+            _ => return Err(field.unknown("engine, image, arguments")),
+        }
+    }
+    Ok(container)
+}
+
+pub(crate) fn python_image(table: &Field) -> Result<Option<String>, ConfigError> {
+    let read = |field: &Field| if field.name == "image" { image(field) } else { Err(field.unknown("image")) };
+    Ok(table.fields()?.iter().map(read).collect::<Result<Vec<_>, _>>()?.pop())
+}
+
+fn engine(field: &Field) -> Result<String, ConfigError> {
+    let engine = field.text()?;
+    let is_path = engine.starts_with('/') && (engine.ends_with("/podman") || engine.ends_with("/docker"));
+    if is_path || ["podman", "docker"].contains(&engine) {
+        return Ok(engine.into());
+    }
+    Err(field.bad("expected podman or docker, or the absolute path of either"))
+}
+
+fn image(field: &Field) -> Result<String, ConfigError> {
+    let image = field.text()?;
+    let is_name = image.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && image.chars().all(|it| it.is_ascii_alphanumeric() || "._-/:@".contains(it));
+    if is_name && image.len() <= MAX_IMAGE_BYTES {
+        return Ok(image.into());
+    }
+    Err(field.bad("expected an image's name, such as docker.io/library/debian:12"))
+}
