@@ -117,10 +117,12 @@ impl Host {
             if let Err(halted) = ended.unwrap_or_else(panicked) {
                 tracing::error!("session {} halted: {}", slot.place.id, journal.halt(halted));
             }
-            if journal.is_halted() || host.stopping.is_cancelled() || !journal.read(wants_jobs) {
+            if journal.is_halted() || host.stopping.is_cancelled() {
                 slot.sandbox.shutdown().await;
-            } else {
+            } else if journal.read(wants_jobs) {
                 slot.sandbox.rest().await;
+            } else {
+                slot.sandbox.end_turn().await;
             }
             drop(over);
             if !journal.is_halted()
@@ -131,7 +133,8 @@ impl Host {
         }));
     }
 
-    /// Tells the model of each job that ends, and keeps the Host alive for them, until the next run takes over.
+    /// Tells the model of each job that ends, and keeps the Host alive for jobs and services, until the next run
+    /// takes over.
     async fn watch_jobs(
         self: Arc<Self>,
         slot: Arc<Slot>,
@@ -146,9 +149,10 @@ impl Host {
                 Some(None) if !was_over => {
                     run_over.run_until_cancelled(slot.sandbox.job_started()).await;
                 }
-                _ => return,
+                _ => break,
             }
         }
+        superseded.run_until_cancelled(slot.sandbox.services_ended()).await;
     }
 
     async fn wake(self: &Arc<Self>, slot: &Arc<Slot>, text: String) {

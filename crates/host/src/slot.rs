@@ -93,7 +93,7 @@ impl Slot {
         if let Ok(desk) = self.open().await
             && !desk.journal.read(wants_jobs)
         {
-            self.sandbox.shutdown().await;
+            self.sandbox.end_turn().await;
         }
     }
 }

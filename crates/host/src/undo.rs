@@ -139,8 +139,8 @@ impl Host {
         let (plan, made) = self.plan_for(&id, &turn, direction).await?;
         let _leases = self.lease_files(&plan).await?;
         let mut changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
-        // Jobs outlive an undo that is refused, but may write as they end.
-        if !slot.sandbox.jobs().is_empty() {
+        // Jobs and services outlive an undo that is refused, but may write as they end.
+        if slot.sandbox.stop_services().await || !slot.sandbox.jobs().is_empty() {
             slot.sandbox.shutdown().await;
             changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
         }

@@ -13,7 +13,7 @@ use rutter_core::text::{printable, tail};
 use rutter_core::{CallId, Digest};
 
 const LOCK: &str = "processes.lock";
-const SPOOL_EXTENSION: &str = "log";
+pub(crate) const SPOOL_EXTENSION: &str = "log";
 const EVIDENCE_BYTES: usize = 2048;
 const MAX_SPOOLED_BYTES: u64 = 256_000_000;
 const MAX_SPOOL_AGE: Duration = Duration::from_hours(7 * 24);

@@ -18,15 +18,15 @@ use bytes::BytesMut;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags};
-use rustix::process::{WaitId, WaitIdOptions, WaitOptions, waitid};
+use rustix::process::{Signal, WaitId, WaitIdOptions, WaitOptions, waitid};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use tokio_util::codec::Decoder;
 
 use self::child::Child;
 use self::network::Network;
-use self::spawn::SpawnError;
 use crate::confine;
 use crate::protocol::{Command, CommandId, Frames, GREETING, News, Report, Request, Stream, frame};
+use crate::substrate::microvm;
 use crate::tree::{Stopping, Tree};
 
 /// The first argument that makes the binary a guest.
@@ -39,7 +39,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 /// Serves the Host on stdin and stdout until it says to stop, or dies.
 pub fn guest_main() -> ExitCode {
-    if let Err(error) = confine::enter() {
+    if let Err(error) = microvm::boot().and_then(|()| confine::enter()) {
         let _ = writeln!(io::stdout(), "{error}");
         return ExitCode::FAILURE;
     }
@@ -68,8 +68,8 @@ enum Source {
     Terminated,
     Requests,
     Output(CommandId, Stream),
-    /// A terminal has room for the keys that wait.
-    Keyboard(CommandId),
+    /// It has room for the input that waits.
+    Inlet(CommandId),
     ChildEnded,
 }
 
@@ -103,6 +103,7 @@ impl Guest {
 
         let mut buffer = vec![0; CHUNK_BYTES];
         loop {
+            // Requests come last: one may empty a pipe that was found readable, and reading that would block.
             for source in self.wait()? {
                 match source {
                     Source::Terminated => return Ok(()),
@@ -115,9 +116,7 @@ impl Guest {
                             child.relay(stream, &mut buffer, &mut self.outbox)?;
                         }
                     }
-                    Source::Keyboard(id) => {
-                        self.children.get_mut(&id).into_iter().for_each(Child::press_keys)
-                    }
+                    Source::Inlet(id) => self.children.get_mut(&id).into_iter().for_each(Child::feed),
                     Source::ChildEnded => drop(self.child_ended.read(&mut buffer)?),
                 }
             }
@@ -133,18 +132,18 @@ impl Guest {
     fn wait(&self) -> io::Result<Vec<Source>> {
         let mut sources: Vec<(Source, BorrowedFd)> = vec![
             (Source::Terminated, self.terminated.as_fd()),
-            (Source::Requests, self.requests.as_fd()),
             (Source::ChildEnded, self.child_ended.as_fd()),
         ];
         for (&id, child) in &self.children {
             sources.extend(child.pipes().map(|(stream, pipe)| (Source::Output(id, stream), pipe)));
-            sources.extend(child.keyboard().map(|terminal| (Source::Keyboard(id), terminal)));
+            sources.extend(child.inlet().map(|inlet| (Source::Inlet(id), inlet)));
         }
+        sources.push((Source::Requests, self.requests.as_fd()));
         let looks = self.children.values().filter_map(Child::next_look);
         let next_look = looks.chain(self.shutdown.as_ref().map(Stopping::next_look)).min();
         let timeout = next_look.and_then(|at| Timespec::try_from(at.duration_since(Instant::now())).ok());
 
-        let event = |source| if let Source::Keyboard(_) = source { PollFlags::OUT } else { PollFlags::IN };
+        let event = |source| if let Source::Inlet(_) = source { PollFlags::OUT } else { PollFlags::IN };
         let mut fds: Vec<_> = sources.iter().map(|(source, fd)| PollFd::new(fd, event(*source))).collect();
         rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
         let ready = sources.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
@@ -161,21 +160,19 @@ impl Guest {
                         network.receive(id, packet);
                     }
                 }
-                Request::Type(id, keys) => {
-                    self.children.get_mut(&id).into_iter().for_each(|it| it.queue_keys(&keys))
+                Request::Input(id, bytes) => {
+                    self.children.get_mut(&id).into_iter().for_each(|it| it.queue_input(&bytes))
                 }
+                Request::Interrupt(id) => self.children.get(&id).into_iter().for_each(Child::interrupt),
+                Request::Check { id, pause } => self.check(id, pause)?,
+                Request::Resume => drop(self.everything().signal(&[Signal::CONT])),
                 Request::FindServers(id) => {
                     if let Some(child) = self.children.get(&id) {
                         self.outbox.push(id, Report::Servers(servers::of(&child.tree().pids())))?;
                     }
                 }
-                Request::Start(id, command) => match self.start(id, command) {
-                    Ok(child) => {
-                        self.outbox.push(id, Report::Started { pid: child.pid().as_raw_pid() })?;
-                        self.children.insert(id, child);
-                    }
-                    Err(error) => self.outbox.push(id, Report::Refused(error.to_string()))?,
-                },
+                Request::Start(id, command) => self.start(id, command, false)?,
+                Request::Serve(id, command) => self.start(id, command, true)?,
                 Request::Stop(id) => self.children.get_mut(&id).into_iter().for_each(Child::stop),
                 Request::Shutdown => self.shutdown = Some(Stopping::begin(self.everything())),
             }
@@ -183,11 +180,32 @@ impl Guest {
         Ok(())
     }
 
-    fn start(&self, id: CommandId, mut command: Command) -> Result<Child, SpawnError> {
+    fn start(&mut self, id: CommandId, mut command: Command, has_stdin: bool) -> io::Result<()> {
         if let Some(network) = &self.network {
             network.announce(&mut command.env);
         }
-        Child::start(id, &command)
+        match Child::start(id, &command, has_stdin) {
+            Ok(child) => {
+                let pid = child.pid().as_raw_pid();
+                self.children.insert(id, child);
+                self.outbox.push(id, Report::Started { pid })
+            }
+            Err(error) => self.outbox.push(id, Report::Refused(error.to_string())),
+        }
+    }
+
+    fn check(&mut self, id: CommandId, pause: bool) -> io::Result<()> {
+        if pause {
+            // A process can fork during the first pass.
+            for _ in 0..2 {
+                self.everything().signal(&[Signal::STOP]);
+            }
+        }
+        if let Some(child) = self.children.get_mut(&id) {
+            child.drain(&mut vec![0; CHUNK_BYTES], &mut self.outbox)?;
+        }
+        let work = self.everything().cpu_time();
+        self.outbox.push(id, Report::Checked { work })
     }
 
     /// Reaps the dead, orphans included, and forgets the commands of which nothing is left.
@@ -195,6 +213,9 @@ impl Guest {
         self.children.values_mut().for_each(Child::advance_stop);
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             if let Some(child) = self.children.values_mut().find(|child| child.is_running_as(pid)) {
+                if let Some(hits) = microvm::hits() {
+                    self.outbox.frames.extend(frame(&News::Hits(hits))?);
+                }
                 child.exited(status, buffer, &mut self.outbox)?;
             }
         }

@@ -35,6 +35,7 @@ pub use rules::{Container, Quotas, Rules};
 pub use run::{Ending, Ran, Wait};
 pub use sandbox::{Guest, NotStarted, Order, Sandbox};
 pub use service::{Loss, Pipes, SERVICE_IDLE_LIMIT, Service};
+pub use substrate::microvm::{VmError, VmSources, build_vm};
 
 #[cfg(test)]
 mod tests;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use rutter_core::text::one_line;
@@ -32,6 +33,7 @@ const LAUNCH_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_BANNER_BYTES: u64 = 4096;
 /// Reports that may wait for one command's reader. Beyond them the guest waits, and in turn the command.
 const BACKLOG: usize = 4;
+const MAX_INPUT_BYTES_PER_FRAME: usize = 1 << 20;
 
 /// Dropping it closes the guest's stdin, which kills every command.
 pub struct Link {
@@ -113,8 +115,9 @@ impl Link {
         tokio::spawn(write(stdin, unsent));
         let (routes, abandon, buried) = (link.routes.clone(), link.abandon.clone(), link.buried.clone());
         let watch = link.watch.clone();
+        let hits = link.meter.as_ref().map(|meter| meter.told.clone()).unwrap_or_default();
         tokio::spawn(async move {
-            abandon.run_until_cancelled(read(stdout, &routes, &tunnels, &network)).await;
+            abandon.run_until_cancelled(read(stdout, &routes, &tunnels, &network, &hits)).await;
             tunnels.close_all();
             bury(guest, &routes, (!own_processes).then_some(ids)).await;
             // Its last search must come after the last process.
@@ -131,9 +134,21 @@ impl Link {
     }
 
     pub fn start(self: Arc<Self>, command: Command) -> io::Result<Remote> {
+        self.begin(command, Request::Start)
+    }
+
+    pub fn serve(self: Arc<Self>, command: Command) -> io::Result<Remote> {
+        self.begin(command, Request::Serve)
+    }
+
+    fn begin(
+        self: Arc<Self>,
+        command: Command,
+        how: fn(CommandId, Command) -> Request,
+    ) -> io::Result<Remote> {
         let id = self.ids.lock().next().ok_or(io::ErrorKind::QuotaExceeded)?;
         let has_terminal = command.terminal;
-        let request = frame(&Request::Start(id, command))?;
+        let request = frame(&how(id, command))?;
         let (sender, reports) = mpsc::channel(BACKLOG);
         let route = Route { reports: sender, session: None };
         self.routes.lock().as_mut().ok_or(io::ErrorKind::BrokenPipe)?.insert(id, route);
@@ -182,6 +197,15 @@ impl Remote {
         notes
     }
 
+    /// Closes a service's account of the time up to `until`, in which it `has_run` or has not.
+    pub async fn settle_until(&mut self, until: SystemTime, has_run: bool, is_thorough: bool) {
+        let since = std::mem::replace(&mut self.began, until);
+        if let Some(watch) = self.control.link.watch.clone() {
+            let _ =
+                tokio::task::spawn_blocking(move || watch.settle(since..until, has_run, is_thorough)).await;
+        }
+    }
+
     /// Sets aside what a job has planted so far.
     pub async fn patrol(&self) {
         if let Some(watch) = self.control.link.watch.clone() {
@@ -197,7 +221,25 @@ impl Control {
     }
 
     pub fn type_in(&self, keys: String) {
-        send(&self.link.requests, &Request::Type(self.id, keys));
+        self.write(keys.into());
+    }
+
+    pub fn write(&self, bytes: Bytes) {
+        for piece in bytes.chunks(MAX_INPUT_BYTES_PER_FRAME) {
+            send(&self.link.requests, &Request::Input(self.id, bytes.slice_ref(piece)));
+        }
+    }
+
+    pub fn interrupt(&self) {
+        send(&self.link.requests, &Request::Interrupt(self.id));
+    }
+
+    pub fn check(&self, pause: bool) {
+        send(&self.link.requests, &Request::Check { id: self.id, pause });
+    }
+
+    pub fn resume(&self) {
+        send(&self.link.requests, &Request::Resume);
     }
 
     pub fn find_servers(&self) {
@@ -236,6 +278,7 @@ async fn read(
     routes: &Routes,
     tunnels: &Arc<Tunnels>,
     network: &Arc<Network>,
+    hits: &Mutex<[u64; 2]>,
 ) {
     let mut frames = FramedRead::new(stdout, Frames::<News>::default());
     while let Some(Ok(news)) = frames.next().await {
@@ -246,6 +289,7 @@ async fn read(
                     let _ = reports.send(report).await;
                 }
             }
+            News::Hits(told) => *hits.lock() = told,
             // The proxy is the only place that a guest may connect to.
             News::Tunnel(id, packet) => {
                 if let Some((tunnel, None)) = tunnels.receive(id, packet) {
@@ -265,7 +309,7 @@ fn route(
     match report {
         Report::Started { pid } => route.session = Some(*pid),
         Report::Exited(_) => route.session = None,
-        Report::Output(..) | Report::Servers(_) | Report::Outlived => {}
+        Report::Output(..) | Report::Servers(_) | Report::Checked { .. } | Report::Outlived => {}
         Report::Refused(_) | Report::Gone { .. } => return routes.remove(&id).map(|route| route.reports),
     }
     Some(route.reports.clone())

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
+use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::{Bytes, BytesMut};
@@ -38,8 +39,19 @@ pub enum Request {
     /// Listen for connections to the proxy, and tell every later command where.
     Proxy,
     Start(CommandId, Command),
-    /// Keys for this command's terminal.
-    Type(CommandId, String),
+    /// Like `Start`, but the command gets a pipe as its stdin.
+    Serve(CommandId, Command),
+    /// For this command's terminal or stdin.
+    Input(CommandId, Bytes),
+    /// SIGINT to this command's process group.
+    Interrupt(CommandId),
+    /// Asks for `Report::Checked`, having first stopped every process in the guest if it is to `pause`.
+    Check {
+        id: CommandId,
+        pause: bool,
+    },
+    /// Lets every process in the guest go on.
+    Resume,
     /// Asks for `Report::Servers`.
     FindServers(CommandId),
     Tunnel(TunnelId, Packet),
@@ -53,6 +65,8 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
     Command(CommandId, Report),
+    /// From a microVM, before an exit: how often its memory and process limits have been met.
+    Hits([u64; 2]),
     Tunnel(TunnelId, Packet),
 }
 
@@ -66,6 +80,10 @@ pub enum Report {
     Output(Stream, Bytes),
     /// Where its processes listen.
     Servers(Vec<SocketAddr>),
+    /// All that it has written has been reported. `work` is the CPU time of all the guest's processes, if known.
+    Checked {
+        work: Option<Duration>,
+    },
     /// The first process has ended, and all that it wrote has been reported.
     Exited(Exit),
     /// Some process lives on after the first. Either this or `Gone` soon follows `Exited`.

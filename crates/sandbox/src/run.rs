@@ -195,6 +195,7 @@ impl Running {
                     Some(Report::Output(stream, bytes)) => self.capture.push(stream, &bytes),
                     Some(Report::Exited(exit)) => self.exit = Some(exit),
                     Some(Report::Outlived) => self.outlived = true,
+                    Some(Report::Checked { .. }) => {}
                     Some(Report::Refused(reason)) => self.end = Some(End::Refused(reason)),
                     Some(Report::Gone { survivors }) => self.end = Some(End::Gone { survivors }),
                     None => self.end = Some(End::Lost),

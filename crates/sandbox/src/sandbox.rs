@@ -19,6 +19,7 @@ use crate::network::{Network, Run};
 use crate::output::Capture;
 use crate::proxy::Gate;
 use crate::run::Running;
+use crate::service::{Service, Services};
 use crate::{Command, Launcher, Policy, Ran, Shape, Wait, folder};
 
 const MAX_GUESTS: usize = 16;
@@ -33,6 +34,7 @@ pub struct Sandbox {
     pool: Mutex<Pool>,
     network: Arc<Network>,
     jobs: Jobs,
+    pub(crate) services: Services,
 }
 
 #[derive(Default)]
@@ -90,7 +92,15 @@ impl Sandbox {
     /// `dir` is this session's own folder, and is made on first need.
     pub fn new(launcher: Launcher, dir: PathBuf) -> Self {
         let (site, network) = (Site::default(), Arc::new(Network::new()));
-        Self { launcher, dir, site, pool: Mutex::default(), network, jobs: Jobs::default() }
+        Self {
+            launcher,
+            dir,
+            site,
+            pool: Mutex::default(),
+            network,
+            jobs: Jobs::default(),
+            services: Services::default(),
+        }
     }
 
     /// Starts a run. If its policy is stricter than the last, the guests that are wider stop, with their jobs.
@@ -99,6 +109,7 @@ impl Sandbox {
         if pool.standing.replace(policy.clone()).is_none_or(|last| !last.is_within(policy)) {
             pool.close(|member| !member.policy.is_within(policy)).await;
         }
+        self.services.stop_wider_than(policy).await;
         self.network.follow(Some(Run { gate, env, reserved_ports: policy.rules().reserved_ports.clone() }));
     }
 
@@ -140,6 +151,13 @@ impl Sandbox {
         if pool.members.len() >= MAX_GUESTS {
             return Err(NotStarted::TooManyGuests);
         }
+        let link = self.launch(policy).await?;
+        let kept = is_standing.then(|| link.clone());
+        pool.members.push(Member { policy: policy.clone(), shape, link: Arc::downgrade(&link), kept });
+        Ok(Guest(link))
+    }
+
+    async fn launch(&self, policy: &Policy) -> Result<Arc<Link>, NotStarted> {
         let presence =
             folder::occupy(&self.dir).map_err(|error| NotStarted::Folder(self.dir.clone(), error))?;
         let open = async {
@@ -147,10 +165,27 @@ impl Sandbox {
             Link::open(launched, policy.is_confined(), self.network.clone()).await
         };
         let failure = if policy.is_confined() { NotStarted::Confinement } else { NotStarted::Guest };
-        let link = Arc::new(open.await.map_err(failure)?);
-        let kept = is_standing.then(|| link.clone());
-        pool.members.push(Member { policy: policy.clone(), shape, link: Arc::downgrade(&link), kept });
-        Ok(Guest(link))
+        open.await.map(Arc::new).map_err(failure)
+    }
+
+    /// Holds the service of this name, and starts it with `command` if it is not running.
+    pub async fn service(
+        &self,
+        policy: &Policy,
+        name: &str,
+        command: Command,
+    ) -> Result<Service, NotStarted> {
+        self.services.hold(policy, (&self.dir, name), command, self.launch(policy)).await
+    }
+
+    /// Says whether there was any.
+    pub async fn stop_services(&self) -> bool {
+        self.services.stop().await
+    }
+
+    /// Resolves when the services that are running now have ended.
+    pub async fn services_ended(&self) {
+        self.services.ended().await;
     }
 
     /// Runs a command for as long as its order says, and passes its new output to `show` now and then.
@@ -205,15 +240,22 @@ impl Sandbox {
         self.jobs.any_running().await;
     }
 
-    /// Ends the guests that have no job. The others end with their last one.
+    /// Ends the guests that have no job. The others end with their last one. Services are paused.
     pub async fn rest(&self) {
+        self.services.pause().await;
         let mut pool = self.pool.lock().await;
         pool.close(Member::is_idle).await;
         pool.members.iter_mut().for_each(|member| member.kept = None);
     }
 
-    /// Ends all commands and jobs, with TERM and then KILL, and the guests. The sandbox can be used again.
+    /// Ends all that runs, with TERM and then KILL, and the guests. The sandbox can be used again.
     pub async fn shutdown(&self) {
+        tokio::join!(self.services.stop(), self.end_turn());
+    }
+
+    /// Like [`Self::shutdown`], but services are only paused.
+    pub async fn end_turn(&self) {
+        self.services.pause().await;
         self.pool.lock().await.close(|_| true).await;
         self.network.follow(None);
         self.jobs.hush().await;

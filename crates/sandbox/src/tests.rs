@@ -15,7 +15,7 @@ use super::*;
 use crate::protocol::{GREETING, Request, frame};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const AS_GUEST: [&str; 4] = ["--ignored", "--exact", "tests::guest", GUEST_ARG];
+pub(crate) const AS_GUEST: [&str; 4] = ["--ignored", "--exact", "tests::guest", GUEST_ARG];
 
 /// Leaves its session, its parent, its environment and its pipes, and ignores TERM.
 const DAEMON: &str = if cfg!(target_os = "linux") {
@@ -32,7 +32,7 @@ fn guest() {
     }
 }
 
-fn bash(script: &str, directory: &Path) -> Command {
+pub(crate) fn bash(script: &str, directory: &Path) -> Command {
     let env = [("PATH", std::env::var("PATH").unwrap())].into_iter().collect();
     Command {
         program: "bash".into(),

@@ -51,6 +51,11 @@ impl Tree {
         self.members().iter().map(|member| member.pid).collect()
     }
 
+    /// Changes whenever any of them runs, starts or ends. `None` if the system does not tell.
+    pub fn cpu_time(self) -> Option<Duration> {
+        self.pids().into_iter().map(system::cpu_time).sum()
+    }
+
     /// Blocks until all are dead. One pass is not enough, since a process can fork during it.
     pub fn kill(mut self) {
         let deadline = Instant::now() + KILL_PATIENCE;

@@ -11,6 +11,7 @@ mod history;
 mod job;
 mod person;
 pub(crate) mod script;
+mod service;
 #[cfg(test)]
 mod testing;
 mod tool;

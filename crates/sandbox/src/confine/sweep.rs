@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -90,6 +91,22 @@ impl Watch {
     /// The same for a job that is still running.
     pub fn patrol(&self, since: SystemTime) {
         self.search_if_due(&mut self.state.lock(), since);
+    }
+
+    /// A service answers only for the periods in which it `has_run`. The next one begins where this one ends.
+    pub fn settle(&self, period: Range<SystemTime>, has_run: bool, is_thorough: bool) {
+        let mut state = self.state.lock();
+        self.running
+            .lock()
+            .iter_mut()
+            .filter(|began| **began == period.start)
+            .for_each(|it| *it = period.end);
+        if has_run {
+            self.search_if_due(&mut state, period.start);
+        }
+        if is_thorough && !state.owed.is_empty() {
+            self.search(&mut state, true);
+        }
     }
 
     /// Call it when the guest's last process is dead. It blocks.

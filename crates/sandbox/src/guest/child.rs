@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitStatus, test_kill_process_group};
+use rustix::process::{Pid, Signal, WaitStatus, kill_process_group, test_kill_process_group};
 
 use super::Outbox;
 use super::spawn::{SpawnError, spawn, spawn_on_terminal};
@@ -25,8 +25,10 @@ pub struct Child {
     life: Life,
     /// Those not yet at their end. A terminal is the only one of its command.
     pipes: Vec<(Stream, OwnedFd)>,
-    /// What the terminal has not taken yet.
-    keys: BytesMut,
+    /// A service's stdin, or the terminal. It never blocks.
+    inlet: Option<OwnedFd>,
+    /// What the inlet has not taken yet.
+    input: BytesMut,
     stop: Option<Stop>,
     /// Set from the exit until `Report::Outlived`.
     lingers_until: Option<Instant>,
@@ -47,40 +49,59 @@ enum Stop {
 }
 
 impl Child {
-    pub fn start(id: CommandId, command: &Command) -> Result<Self, SpawnError> {
-        let (pid, pipes) = if command.terminal {
+    pub fn start(id: CommandId, command: &Command, has_stdin: bool) -> Result<Self, SpawnError> {
+        let (pid, inlet, pipes) = if command.terminal {
             let (pid, terminal) = with_mark(id, || spawn_on_terminal(command))?;
-            (pid, vec![(Stream::Stdout, terminal)])
+            (pid, Some(terminal.try_clone()?), vec![(Stream::Stdout, terminal)])
         } else {
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-            let pid = with_mark(id, || spawn(command, stdout_end.as_fd(), stderr_end.as_fd()))?;
-            (pid, vec![(Stream::Stdout, stdout.into()), (Stream::Stderr, stderr.into())])
+            let (stdin_end, stdin) = has_stdin.then(io::pipe).transpose()?.unzip();
+            stdin
+                .iter()
+                .try_for_each(|stdin| rustix::io::ioctl_fionbio(stdin, true))
+                .map_err(io::Error::from)?;
+            let stdin_end = stdin_end.as_ref().map(AsFd::as_fd);
+            let pid = with_mark(id, || spawn(command, stdin_end, stdout_end.as_fd(), stderr_end.as_fd()))?;
+            (
+                pid,
+                stdin.map(OwnedFd::from),
+                vec![(Stream::Stdout, stdout.into()), (Stream::Stderr, stderr.into())],
+            )
         };
         Ok(Self {
             id,
             pid,
             life: Life::Running,
             pipes,
-            keys: BytesMut::new(),
+            inlet,
+            input: BytesMut::new(),
             stop: None,
             lingers_until: None,
         })
     }
 
-    pub fn queue_keys(&mut self, keys: &str) {
-        self.keys.extend_from_slice(keys.as_bytes());
+    pub fn queue_input(&mut self, bytes: &[u8]) {
+        if self.inlet.is_some() {
+            self.input.extend_from_slice(bytes);
+        }
     }
 
-    /// The terminal, while keys wait for it.
-    pub fn keyboard(&self) -> Option<BorrowedFd<'_>> {
-        self.pipes.first().filter(|_| !self.keys.is_empty()).map(|(_, terminal)| terminal.as_fd())
+    /// Only while input waits for it.
+    pub fn inlet(&self) -> Option<BorrowedFd<'_>> {
+        self.inlet.as_ref().filter(|_| !self.input.is_empty()).map(AsFd::as_fd)
     }
 
-    pub fn press_keys(&mut self) {
-        match self.keyboard().map(|terminal| rustix::io::write(terminal, &self.keys)) {
-            Some(Ok(count)) => self.keys.advance(count),
+    pub fn feed(&mut self) {
+        match self.inlet().map(|inlet| rustix::io::write(inlet, &self.input)) {
+            Some(Ok(count)) => self.input.advance(count),
             Some(Err(Errno::AGAIN | Errno::INTR)) => {}
-            _ => self.keys.clear(),
+            _ => self.input.clear(),
+        }
+    }
+
+    pub fn interrupt(&self) {
+        if self.life != Life::Vacated {
+            let _ = kill_process_group(self.pid, Signal::INT);
         }
     }
 
@@ -119,6 +140,7 @@ impl Child {
         };
         if count == 0 {
             self.pipes.retain(|(open, _)| *open != stream);
+            self.inlet.take_if(|_| self.pipes.is_empty());
         } else {
             outbox.push(self.id, Report::Output(stream, Bytes::copy_from_slice(&buffer[..count])))?;
         }
@@ -126,7 +148,7 @@ impl Child {
     }
 
     /// Relays what the pipes hold now. To read until they are empty would never end under a flood.
-    fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> io::Result<()> {
+    pub fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> io::Result<()> {
         let held = |(stream, pipe)| (stream, rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize);
         for (stream, mut left) in self.pipes().map(held).collect::<Vec<_>>() {
             while left > 0 {

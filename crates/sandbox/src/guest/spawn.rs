@@ -46,7 +46,12 @@ pub fn withhold_inherited_descriptors() {
     }
 }
 
-pub fn spawn(command: &Command, stdout: BorrowedFd, stderr: BorrowedFd) -> Result<Pid, SpawnError> {
+pub fn spawn(
+    command: &Command,
+    stdin: Option<BorrowedFd>,
+    stdout: BorrowedFd,
+    stderr: BorrowedFd,
+) -> Result<Pid, SpawnError> {
     let program = CString::new(find(command)?.into_os_string().into_vec())?;
     let arguments = iter::once(&command.program).chain(&command.arguments);
     let arguments: Vec<_> = arguments.map(|text| CString::new(text.as_str())).collect::<Result<_, _>>()?;
@@ -56,7 +61,7 @@ pub fn spawn(command: &Command, stdout: BorrowedFd, stderr: BorrowedFd) -> Resul
     // Nothing else in the guest uses its directory, so it can lend it. Staying would keep a mount busy.
     env::set_current_dir(&command.directory)
         .map_err(|error| SpawnError::Directory(command.directory.clone().into(), error))?;
-    let pid = posix_spawn(&program, &arguments, &variables, stdout, stderr);
+    let pid = posix_spawn(&program, &arguments, &variables, stdin, stdout, stderr);
     let _ = env::set_current_dir("/");
     Ok(pid?)
 }
@@ -110,6 +115,7 @@ fn posix_spawn(
     program: &CString,
     arguments: &[CString],
     variables: &[CString],
+    stdin: Option<BorrowedFd>,
     stdout: BorrowedFd,
     stderr: BorrowedFd,
 ) -> io::Result<Pid> {
@@ -125,13 +131,11 @@ fn posix_spawn(
         check(libc::posix_spawn_file_actions_init(actions))?;
         let spawned = check(libc::posix_spawnattr_init(attributes)).and_then(|()| {
             let spawned = (|| {
-                check(libc::posix_spawn_file_actions_addopen(
-                    actions,
-                    0,
-                    c"/dev/null".as_ptr(),
-                    libc::O_RDONLY,
-                    0,
-                ))?;
+                let nothing = c"/dev/null".as_ptr();
+                check(match stdin {
+                    Some(stdin) => libc::posix_spawn_file_actions_adddup2(actions, stdin.as_raw_fd(), 0),
+                    None => libc::posix_spawn_file_actions_addopen(actions, 0, nothing, libc::O_RDONLY, 0),
+                })?;
                 check(libc::posix_spawn_file_actions_adddup2(actions, stdout.as_raw_fd(), 1))?;
                 check(libc::posix_spawn_file_actions_adddup2(actions, stderr.as_raw_fd(), 2))?;
                 libc::sigemptyset(signals.as_mut_ptr());

@@ -43,7 +43,7 @@ pub async fn follow(jobs: Jobs, id: CallId, mut remote: Remote, mut entrances: E
                     jobs.change(&id, |record| record.job.urls = entrances.urls());
                 }
                 Some(Report::Exited(status)) => exit = Some(status),
-                Some(Report::Started { .. } | Report::Outlived) => {}
+                Some(Report::Started { .. } | Report::Checked { .. } | Report::Outlived) => {}
                 Some(Report::Gone { .. } | Report::Refused(_)) => break false,
                 None => break true,
             },

@@ -1,6 +1,7 @@
 //! The process table on Linux.
 
 use std::fs;
+use std::time::Duration;
 
 use super::Process;
 use crate::protocol::CommandId;
@@ -18,6 +19,15 @@ fn process(pid: i32) -> Option<Process> {
     let zombie = matches!(fields.next()?, "Z" | "X");
     let (parent, session) = (fields.next()?.parse().ok()?, fields.nth(1)?.parse().ok()?);
     Some(Process { pid, parent, session, zombie })
+}
+
+pub fn cpu_time(pid: i32) -> Option<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both pointers are valid for the write.
+    let is_known = unsafe {
+        libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_known.then_some(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?))
 }
 
 /// Marks the processes that `spawn` starts, and all their descendants.

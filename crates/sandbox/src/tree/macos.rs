@@ -1,6 +1,7 @@
 //! The process table on macOS, which has nothing to mark a process with.
 
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use rustix::process::{Pid, getsid};
 
@@ -27,6 +28,18 @@ fn process(pid: i32) -> Option<Process> {
         (filled == size).then(|| info.assume_init())?
     };
     Some(Process { pid, parent: info.pbi_ppid as i32, session, zombie: info.pbi_status == libc::SZOMB })
+}
+
+/// In the machine's own ticks, which serve as well to tell whether a process has run.
+pub fn cpu_time(pid: i32) -> Option<Duration> {
+    let mut info = MaybeUninit::<libc::proc_taskinfo>::uninit();
+    let size = size_of_val(&info) as i32;
+    // SAFETY: the buffer has the size that is passed with it, and is read only if all of it was filled.
+    let info = unsafe {
+        let filled = libc::proc_pidinfo(pid, libc::PROC_PIDTASKINFO, 0, info.as_mut_ptr().cast(), size);
+        (filled == size).then(|| info.assume_init())?
+    };
+    Some(Duration::from_nanos(info.pti_total_user.saturating_add(info.pti_total_system)))
 }
 
 pub fn with_mark<T>(_: CommandId, spawn: impl FnOnce() -> T) -> T {
