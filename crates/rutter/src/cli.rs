@@ -179,6 +179,9 @@ pub enum Command {
     Mcp(mcp::Command),
     /// Report disk use, and remove what no session needs
     Gc(crate::gc::Args),
+    /// Prepare the microVM that `--substrate microvm` runs commands in
+    #[command(subcommand)]
+    Vm(crate::vm::Command),
     /// Check the installation, and say how to mend it
     Doctor,
     /// Issue, list or revoke the tokens of remote clients
@@ -202,6 +205,7 @@ impl Command {
             | Self::Setup(_)
             | Self::Token(_)
             | Self::Trust(_)
+            | Self::Vm(_)
             | Self::Host(Stop | Serve(_) | Service(_)) => Reach::Local,
             Self::Completions { .. } | Self::Host(Add(_) | List | Remove { .. }) => Reach::Neither,
             _ => Reach::Any,

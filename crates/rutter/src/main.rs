@@ -28,6 +28,7 @@ mod transcript;
 mod trust;
 mod tui;
 mod undo;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -106,6 +107,7 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Gc(args) => gc::run(args, here).await,
         Command::Gui(args) => gui::run(args, here).await,
         Command::Token(command) => token::run(command, here).await,
+        Command::Vm(command) => vm::run(command, here),
         Command::Doctor => doctor::run(here).await,
         Command::Host(HostCommand::Status { json }) => host::status(json, here).await,
         Command::Host(HostCommand::Stop) => host::stop(here).await,

@@ -3,6 +3,8 @@
 mod cgroup;
 mod closed;
 #[cfg(target_os = "linux")]
+pub(crate) mod export;
+#[cfg(target_os = "linux")]
 mod landlock;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -30,13 +32,15 @@ pub(crate) use self::cgroup::Cgroup;
 #[cfg(target_os = "linux")]
 use self::linux as system;
 pub(crate) use self::made::Made;
-use self::quotas::Limits;
+pub(crate) use self::quotas::Limits;
 pub(crate) use self::quotas::Meter;
 #[cfg(target_os = "macos")]
 use self::seatbelt as system;
 pub(crate) use self::sweep::Watch;
 pub(crate) use self::system::describe;
 use crate::policy::Layer;
+#[cfg(target_os = "linux")]
+use crate::substrate::microvm::{Machine, monitor};
 use crate::{Policy, folder};
 
 /// Set for a guest whose stdin starts with a plan.
@@ -56,6 +60,9 @@ pub(crate) struct Plan {
     reserved_ports: Vec<u16>,
     cgroups: Vec<OsString>,
     limits: Limits,
+    /// The sandbox holds this in place of a guest.
+    #[cfg(target_os = "linux")]
+    machine: Option<Machine>,
 }
 
 impl Plan {
@@ -78,8 +85,23 @@ impl Plan {
             reserved_ports: policy.rules().reserved_ports.clone(),
             cgroups: cgroup.folders().map(Into::into).collect(),
             limits: meter.limits(),
+            #[cfg(target_os = "linux")]
+            machine: None,
         };
         Ok((plan, meter, watch))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn holding(self, machine: Machine, cgroup: &Cgroup) -> Self {
+        Self { machine: Some(machine), cgroups: cgroup.folders().map(Into::into).collect(), ..self }
+    }
+
+    /// Commands can write in the cache, so only a confined process may follow a path there.
+    fn make_links(&self) {
+        for (link, target) in &self.links {
+            let _ = Path::new(link).parent().map(fs::create_dir_all);
+            let _ = std::os::unix::fs::symlink(target, link);
+        }
     }
 
     pub fn encode(&self) -> io::Result<Vec<u8>> {
@@ -121,12 +143,12 @@ pub(crate) fn enter() -> io::Result<()> {
         return Ok(());
     }
     let plan = Plan::receive()?;
+    #[cfg(target_os = "linux")]
+    if let Some(machine) = &plan.machine {
+        match monitor::run(&plan, machine)? {}
+    }
     system::confine(&plan)?;
     plan.limits.impose()?;
-    // Commands can write in the cache, so only a confined process may follow a path there.
-    for (link, target) in &plan.links {
-        let _ = Path::new(link).parent().map(fs::create_dir_all);
-        let _ = std::os::unix::fs::symlink(target, link);
-    }
+    plan.make_links();
     io::stdout().write_all(CONFINED.as_bytes())
 }

@@ -62,14 +62,19 @@ impl Launcher {
         match policy.substrate() {
             Substrate::Process => self.launch_process(policy, site, presence).await,
             Substrate::Container => Err(io::ErrorKind::Unsupported.into()),
-            Substrate::Microvm => microvm::launch(policy, site, presence).await,
+            Substrate::Microvm => microvm::launch(self, policy, presence).await,
         }
     }
 
-    async fn launch_process(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
+    pub(crate) fn command(&self, presence: File) -> Command {
         let mut command = Command::new(&self.program);
         command.arg0("rutter").args(&self.arguments).env_clear();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(presence);
+        command
+    }
+
+    async fn launch_process(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
+        let mut command = self.command(presence);
         if !policy.is_confined() {
             return Ok(Launched { child: command.spawn()?, own_processes: false, meter: None, watch: None });
         }
@@ -81,11 +86,7 @@ impl Launcher {
             tokio::task::spawn_blocking(move || Plan::make(policy, &cgroup)).await??;
         let mut network = site.network.lock().await;
         plan.network = network.as_ref().map(Network::paths);
-        let confined = tokio::time::timeout(PATIENCE, hand_over(&mut child, &plan)).await;
-        if let Err(error) = confined.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            let _ = child.start_kill();
-            return Err(error);
-        }
+        await_confined(&mut child, &plan).await?;
         let own_processes = cfg!(target_os = "linux");
         if let Some(pid) = child.id().filter(|_| own_processes && network.is_none()) {
             *network = Some(Network::of(pid)?);
@@ -101,6 +102,11 @@ impl Launcher {
         let quotas = launched.meter.map(|meter| meter.to_string()).unwrap_or_default();
         Ok(format!("{}; {quotas}", confine::describe()))
     }
+}
+
+pub(crate) async fn await_confined(child: &mut Child, plan: &Plan) -> io::Result<()> {
+    let confined = tokio::time::timeout(PATIENCE, hand_over(child, plan)).await;
+    confined.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| drop(child.start_kill()))
 }
 
 async fn hand_over(child: &mut Child, plan: &Plan) -> io::Result<()> {

@@ -20,7 +20,7 @@ static PARENTS: LazyLock<[Option<PathBuf>; 2]> = LazyLock::new(|| {
 });
 
 /// Either is `None` where the Host may not make one.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Cgroup {
     memory: Option<PathBuf>,
     processes: Option<PathBuf>,
@@ -57,9 +57,13 @@ impl Cgroup {
 
     /// How often each of the two limits has been met.
     pub fn hits(&self) -> [u64; 2] {
-        let kills = count(&self.memory, "memory.events", "oom_kill ")
-            .or_else(|| count(&self.memory, "memory.oom_control", "oom_kill "));
-        [kills, count(&self.processes, "pids.events", "max ")].map(Option::unwrap_or_default)
+        Self::hits_in(&self.memory, &self.processes)
+    }
+
+    pub fn hits_in(memory: &Option<PathBuf>, processes: &Option<PathBuf>) -> [u64; 2] {
+        let kills = count(memory, "memory.events", "oom_kill ")
+            .or_else(|| count(memory, "memory.oom_control", "oom_kill "));
+        [kills, count(processes, "pids.events", "max ")].map(Option::unwrap_or_default)
     }
 }
 

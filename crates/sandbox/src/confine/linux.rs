@@ -20,6 +20,12 @@ pub(crate) fn describe() -> String {
 }
 
 pub(super) fn confine(plan: &Plan) -> io::Result<()> {
+    isolate(plan)?;
+    mounts::build(plan).map_err(|error| refused("mount the sandbox's files", &error))?;
+    drop_rights(plan, CapabilitySet::empty()).map_err(|error| refused("restrict the sandbox", &error))
+}
+
+pub(super) fn isolate(plan: &Plan) -> io::Result<()> {
     // A signal to the Host's group must not reach it.
     let _ = process::setsid();
     // When the machine runs out of memory, commands go before the Host.
@@ -33,9 +39,7 @@ pub(super) fn confine(plan: &Plan) -> io::Result<()> {
         })?;
     }
     namespaces(plan).map_err(|error| refused("make namespaces", &error))?;
-    become_init()?;
-    mounts::build(plan).map_err(|error| refused("mount the sandbox's files", &error))?;
-    drop_rights(plan).map_err(|error| refused("restrict the sandbox", &error))
+    become_init()
 }
 
 fn namespaces(plan: &Plan) -> io::Result<()> {
@@ -58,7 +62,7 @@ fn namespaces(plan: &Plan) -> io::Result<()> {
     Ok(unshare(UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC)?)
 }
 
-fn raise_loopback() -> io::Result<()> {
+pub(super) fn raise_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: all zeros is a valid `ifreq`, and it outlives the call.
     let status = unsafe {
@@ -85,8 +89,11 @@ fn become_init() -> io::Result<()> {
     // Stderr is a lock in the State Root. Init keeps it, and no command inherits it.
     let _ = io::stderr().as_fd().try_clone_to_owned()?.into_raw_fd();
     rustix::stdio::dup2_stderr(&null)?;
+    block_signals()
+}
 
-    // From inside its namespace, init gets only the signals that it handles. These are the guest's.
+/// From inside its namespace, init gets only the signals that it handles. These are the guest's.
+pub(super) fn block_signals() -> io::Result<()> {
     let mut signals = MaybeUninit::uninit();
     // SAFETY: the set is initialised before it is read.
     let status = unsafe {
@@ -99,29 +106,38 @@ fn become_init() -> io::Result<()> {
     checked(status.into()).map(drop)
 }
 
-fn drop_rights(plan: &Plan) -> io::Result<()> {
-    // With an empty bounding set, root gets no capability back from `exec`.
-    for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
+pub(super) fn drop_rights(plan: &Plan, kept: CapabilitySet) -> io::Result<()> {
+    bound_capabilities(kept)?;
+    thread::set_no_new_privs(true)?;
+    let abi = landlock::abi();
+    landlock::restrict(plan, abi)?;
+    hold_only(kept)?;
+    seccomp::install(landlock::guards_sockets(abi))
+}
+
+/// Root gets no other capability back from `exec`.
+pub(super) fn bound_capabilities(kept: CapabilitySet) -> io::Result<()> {
+    let all = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for capability in all.filter(|capability| !kept.contains(*capability)) {
         match thread::remove_capability_from_bounding_set(capability) {
             Err(rustix::io::Errno::INVAL) => break,
             removed => removed?,
         }
     }
-    thread::set_no_new_privs(true)?;
-    let abi = landlock::abi();
-    landlock::restrict(plan, abi)?;
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(())
+}
+
+pub(super) fn hold_only(kept: CapabilitySet) -> io::Result<()> {
+    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: kept })?;
     // No command can trace the guest, or reach its pipes through /proc.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    seccomp::install(landlock::guards_sockets(abi))
+    Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 pub(super) fn checked(status: libc::c_long) -> io::Result<libc::c_long> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
 }
 
-fn refused(what: &str, error: &io::Error) -> io::Error {
+pub(super) fn refused(what: &str, error: &io::Error) -> io::Error {
     let is = |name: &str, value: &str| {
         fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|it| it.trim() == value)
     };

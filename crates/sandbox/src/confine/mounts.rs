@@ -17,9 +17,11 @@ use super::Plan;
 use super::linux::checked;
 use crate::paths::{make_folders, open_folder, open_real};
 use crate::policy::Layer;
+use crate::substrate::microvm::Machine;
 
-const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-const SEALED: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+pub(super) const INERT: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+pub(super) const SEALED: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -35,7 +37,8 @@ pub(super) fn build(plan: &Plan) -> io::Result<()> {
     std::env::set_current_dir(root)?;
 
     // What will be put back is copied first, while it is in view and as writable as it ever was.
-    let devices: Vec<_> = DEVICES.iter().map(|path| copy(Path::new(path))).collect();
+    let devices = DEVICES.into_iter().chain(plan.machine.as_ref().and_then(Machine::device)).map(Path::new);
+    let devices: Vec<_> = devices.map(|path| (path, copy(path))).collect();
     let mut layers = Vec::new();
     for (path, layer) in plan.layers.iter().map(|(path, layer)| (Path::new(path), layer)) {
         let source = match layer {
@@ -85,10 +88,10 @@ pub(super) fn build(plan: &Plan) -> io::Result<()> {
         .try_for_each(|tree| set_attributes(tree, MountAttrFlags::MOUNT_ATTR_RDONLY, 0))
 }
 
-fn make_dev(devices: Vec<io::Result<OwnedFd>>) -> io::Result<OwnedFd> {
+fn make_dev(devices: Vec<(&Path, io::Result<OwnedFd>)>) -> io::Result<OwnedFd> {
     let dev = fresh("tmpfs", &[("mode", "0755")], INERT)?;
     attach(&dev, "/dev".as_ref())?;
-    for (path, device) in DEVICES.iter().map(Path::new).zip(devices) {
+    for (path, device) in devices {
         let bound = device.and_then(|device| {
             // A device can be written on a read-only mount, but its mode cannot be changed.
             restrict(&device, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
@@ -120,7 +123,7 @@ fn place(path: &Path) -> io::Result<OwnedFd> {
     Ok(open_real(path, OFlags::PATH | OFlags::NOFOLLOW)?.into())
 }
 
-fn copy(path: &Path) -> io::Result<OwnedFd> {
+pub(super) fn copy(path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     Ok(mount::open_tree(
         place(path)?,
@@ -129,7 +132,7 @@ fn copy(path: &Path) -> io::Result<OwnedFd> {
     )?)
 }
 
-fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+pub(super) fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(tree, "", place(path)?, "", flags)?)
 }
@@ -140,7 +143,7 @@ fn bind_sealed(source: &Path, path: &Path) -> io::Result<()> {
     attach(&tree, path)
 }
 
-fn fresh(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+pub(super) fn fresh(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     options.iter().try_for_each(|(name, value)| mount::fsconfig_set_string(&context, *name, *value))?;
     mount::fsconfig_create(&context)?;
@@ -148,7 +151,7 @@ fn fresh(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> io
 }
 
 /// It is missing only inside a folder that has been covered, so this never litters a real one.
-fn make_mount_point(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+pub(super) fn make_mount_point(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     let Some((parent, name)) = path.parent().zip(path.file_name()).filter(|_| place(path).is_err()) else {
         return Ok(());
     };
@@ -162,7 +165,7 @@ fn make_mount_point(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     }
 }
 
-fn restrict(tree: &OwnedFd, attributes: MountAttrFlags) -> io::Result<()> {
+pub(super) fn restrict(tree: &OwnedFd, attributes: MountAttrFlags) -> io::Result<()> {
     set_attributes(tree, attributes, libc::AT_RECURSIVE)
 }
 

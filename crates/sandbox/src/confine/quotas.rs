@@ -25,7 +25,7 @@ const OUT_OF_PROCESSES: [&str; 3] =
 
 /// The rlimits of a guest. Memory and processes are here only if no cgroup holds them.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     memory_bytes: Option<u64>,
     processes: Option<u64>,
     cpu_seconds: u64,
@@ -58,6 +58,8 @@ pub(crate) struct Meter {
     processes: u64,
     limits: Limits,
     cgroup: Arc<Cgroup>,
+    /// The hits of a cgroup that only the guest can see.
+    pub told: Arc<Mutex<[u64; 2]>>,
     reported: Mutex<[u64; 2]>,
 }
 
@@ -81,16 +83,33 @@ impl Meter {
                 .map_or(cores * DEFAULT_CPU_SECONDS_PER_CORE, |time| time.as_secs().max(1)),
             file_bytes: quotas.file_bytes.unwrap_or((disk / 2).max(MIN_DEFAULT_FILE_BYTES)),
         };
-        Self { memory_bytes, processes, limits, reported: Mutex::new(cgroup.hits()), cgroup }
+        Self {
+            memory_bytes,
+            processes,
+            limits,
+            told: Arc::default(),
+            reported: Mutex::new(cgroup.hits()),
+            cgroup,
+        }
     }
 
     pub(super) fn limits(&self) -> Limits {
         self.limits
     }
 
+    /// For a machine, whose own cgroup holds memory and processes. Returns those two limits, and the rest.
+    #[cfg(target_os = "linux")]
+    pub fn leave_to_machine(&mut self, most_memory: Option<u64>, outer: Arc<Cgroup>) -> (u64, u64, Limits) {
+        self.memory_bytes = self.memory_bytes.min(most_memory.unwrap_or(u64::MAX));
+        self.limits = Limits { memory_bytes: None, processes: None, ..self.limits };
+        self.cgroup = outer;
+        (self.memory_bytes, self.processes, self.limits)
+    }
+
     /// A sentence on the quota that a command met, if any. `output` is the end of what it printed.
     pub fn met(&self, exit: &Exit, output: &str) -> Option<String> {
-        let hits = self.cgroup.hits();
+        let (seen, told) = (self.cgroup.hits(), *self.told.lock());
+        let hits = [0, 1].map(|quota| seen[quota].saturating_add(told[quota]));
         let before = std::mem::replace(&mut *self.reported.lock(), hits);
         let said = |words: &[&str]| *exit != Exit::Code(0) && words.iter().any(|word| output.contains(word));
         let got = |name: &str, number: i32| match exit {

@@ -69,7 +69,16 @@ pub(super) fn install(unix_sockets: bool) -> io::Result<()> {
         );
     }
     program.push(allowed);
+    apply(&mut program)
+}
 
+/// virtiofsd insists on leaving its groups, which an ordinary user's namespace cannot. The call seems to succeed.
+pub(super) fn ignore_setgroups() -> io::Result<()> {
+    let (is_it, allowed) = (jump(BPF_JEQ, libc::SYS_setgroups as u32, 0, 1), libc::SECCOMP_RET_ALLOW);
+    apply(&mut [load(NUMBER), is_it, refuse(0), statement(BPF_RET, allowed)])
+}
+
+fn apply(program: &mut [sock_filter]) -> io::Result<()> {
     let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
     // SAFETY: the program outlives the call, which copies it.
     checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &filter) }).map(drop)

@@ -61,6 +61,10 @@ impl Policy {
         &self.ground.places.workspace
     }
 
+    pub(crate) fn state_root(&self) -> &Path {
+        &self.ground.places.state_root
+    }
+
     pub(crate) fn session(&self) -> &Path {
         &self.ground.places.session
     }
