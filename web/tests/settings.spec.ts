@@ -40,7 +40,7 @@ test("a first run tests a server and its key, and the key never comes back", asy
   config(rutter, before);
   const received = frames(page);
   await rutter.open(page);
-  await button(page, /^anthropic/).click();
+  await button(page, /^Anthropic/).click();
   await expect(
     page.getByText("Is ANTHROPIC_API_KEY set in your shell? This page cannot see it"),
   ).toBeVisible();
@@ -83,8 +83,8 @@ test("a local server is found, and the default model can be changed", async ({ p
   const servers = ["ollama", "vllm"].map((name) => `[providers.${name}]\nbase_url = "${rutter.modelUrl}"\n`);
   config(rutter, servers.join(""));
   await rutter.open(page);
-  await expect(button(page, /^lmstudio/)).toContainText("Not found");
-  await button(page, /^ollama\s*Running/).click();
+  await expect(button(page, /^LM Studio/)).toContainText("Not found");
+  await button(page, /^Ollama\s*Running/).click();
   await button(page, "Test and save").click();
   await expect(composer(page)).toBeVisible();
 

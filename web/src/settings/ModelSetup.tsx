@@ -3,6 +3,7 @@ import { type ReactNode, useState } from "react";
 import { type Configuration, type ProviderEntry, useQuery } from "../host";
 import { Button, Callout, classes } from "../ui";
 import { ProviderForm } from "./ProviderForm";
+import { providerTitle } from "./providerTitle";
 import { t } from "./strings";
 
 /** Chooses a provider, and then its key and model. */
@@ -36,7 +37,7 @@ function ProviderChoice({ config, onChoose }: ChoiceProps) {
     };
     return (
       <button key={name} type="button" className="setup-tile" onClick={() => onChoose(provider)}>
-        <span className="truncate">{name}</span>
+        <span className="truncate">{providerTitle(name)}</span>
         <small className={classes("truncate", ready && "ready")}>{note()}</small>
       </button>
     );

@@ -5,6 +5,7 @@ import { Badge, Button, Callout, complain, Dialog, Menu, type MenuItem } from ".
 import { ModelSetup } from "./ModelSetup";
 import { ProviderForm } from "./ProviderForm";
 import { ConfirmRemoval, type PaneProps, type Removal, Section } from "./parts";
+import { providerTitle } from "./providerTitle";
 import { t } from "./strings";
 
 export function Models({ config, onChanged }: PaneProps) {
@@ -51,7 +52,7 @@ export function Models({ config, onChanged }: PaneProps) {
             <li key={provider.name} className="row">
               <div className="grow">
                 <div className="row settings-title">
-                  <h3 className="truncate">{provider.name}</h3>
+                  <h3 className="truncate">{providerTitle(provider.name)}</h3>
                   {isDefault(provider) && <Badge tone="accent">{t.isDefault}</Badge>}
                   <KeyBadge provider={provider} />
                 </div>
@@ -69,7 +70,10 @@ export function Models({ config, onChanged }: PaneProps) {
         )}
       </Section>
       {editing && (
-        <Dialog title={editing.provider?.name ?? t.addProvider} onClose={close}>
+        <Dialog
+          title={editing.provider ? providerTitle(editing.provider.name) : t.addProvider}
+          onClose={close}
+        >
           {editing.provider ? (
             <ProviderForm config={config} known={editing.provider} onSaved={close} />
           ) : (

@@ -10,6 +10,7 @@ import {
 } from "../host";
 import { Button, Callout, Code, Field, Spinner } from "../ui";
 import { Checkbox, Form, Problem, useAction, VERBATIM } from "./parts";
+import { providerTitle } from "./providerTitle";
 import { t } from "./strings";
 
 const PROTOCOLS: Protocol[] = ["openai-chat", "openai-responses", "anthropic", "gemini"];
@@ -68,7 +69,7 @@ export function ProviderForm({ config, known, onBack, onSaved }: Props) {
       {onBack && (
         <div className="row">
           <Button kind="ghost" small icon={ArrowLeft} label={t.back} onClick={onBack} />
-          <h2>{known?.name ?? t.custom}</h2>
+          <h2>{known ? providerTitle(known.name) : t.custom}</h2>
           <span className="muted truncate">{known?.base_url}</span>
         </div>
       )}
