@@ -14,6 +14,9 @@
     };
   };
 
+  // The main process then asks the user, in a dialog of its own.
+  const askForScreen = (session, title) => window.ipc.postMessage(`screen 0 ${session} ${title}`);
+
   // The main process calls this. No frames means that the connection has ended.
   const receive = (id, frames) => {
     const connection = connections.get(id);
@@ -30,7 +33,7 @@
     }
   };
 
-  Object.defineProperty(window, "rutterBridge", { value: Object.freeze({ connect }) });
+  Object.defineProperty(window, "rutterBridge", { value: Object.freeze({ connect, askForScreen }) });
   Object.defineProperty(window, "rutterReceive", { value: receive });
   window.ipc.postMessage("reset 0 ");
 })();

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::{SinkExt, StreamExt};
-use rutter_core::Env;
+use rutter_core::{Env, SessionId};
 use rutter_protocol::{Address, AnyFrames, CapabilityResult, Client, ClientError, Restrict};
 use tao::event_loop::EventLoopProxy;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::task::spawn_blocking;
 
-use crate::relay::{Inbound, Relay, own_request};
-use crate::tools::{self, Action, Outcome};
+use crate::relay::{Action, Inbound, Relay, own_request};
+use crate::screen;
+use crate::tools::{self, Report};
 use crate::window::Message;
 
 /// So many go to the page in one script.
@@ -47,10 +49,13 @@ impl Dialer {
     }
 }
 
+#[derive(Clone)]
 pub struct Connection {
     pub id: u64,
     pub dialer: Arc<Dialer>,
     pub window: EventLoopProxy<Message>,
+    /// The session that may use the screen.
+    pub grant: watch::Receiver<Option<SessionId>>,
 }
 
 impl Connection {
@@ -72,8 +77,15 @@ impl Connection {
         let (mut to_host, from_host) = frames.split();
         let (results, mut finished) = mpsc::unbounded_channel();
         let outward = async {
+            let mut grant = self.grant.clone();
+            grant.mark_changed();
             loop {
                 let verdict = tokio::select! {
+                    biased;
+                    Ok(()) = grant.changed() => {
+                        let session = grant.borrow_and_update().clone();
+                        Ok(relay.lock().await.grant(session))
+                    }
                     Some(result) = finished.recv() => Ok(Vec::from_iter(own_request(&result))),
                     text = from_page.recv() => relay.lock().await.outbound(text?),
                 };
@@ -89,14 +101,19 @@ impl Connection {
         };
         let inward = async {
             let mut batches = from_host.ready_chunks(FRAMES_AT_ONCE);
+            // The Host makes one call at a time. Dropping this, with the connection too, stops it.
+            let mut running = None;
             loop {
                 let mut for_page = Vec::new();
                 for text in batches.next().await? {
                     match relay.lock().await.inbound(text.ok()?) {
                         Inbound::ForPage(text) => for_page.push(text),
                         Inbound::Call { ticket, action } => {
-                            tokio::spawn(answer(ticket, action, self.window.clone(), results.clone()));
+                            let (wanted, wanting) = oneshot::channel();
+                            running = Some((ticket, wanting));
+                            tokio::spawn(self.clone().answer(ticket, action, wanted, results.clone()));
                         }
+                        Inbound::Cancel { ticket } => drop(running.take_if(|(it, _)| *it == ticket)),
                         Inbound::Own => {}
                     }
                 }
@@ -114,20 +131,29 @@ impl Connection {
             wait.recv().await;
         }
     }
-}
 
-async fn answer(
-    ticket: u64,
-    action: Result<Action, String>,
-    window: EventLoopProxy<Message>,
-    results: mpsc::UnboundedSender<CapabilityResult>,
-) {
-    let perform = async move {
-        let (done, outcome) = oneshot::channel();
-        window.send_event(Message::Act(action?, done)).ok();
-        outcome.await.unwrap_or_else(|_| Err("outcome unknown: the window gave no answer".into()))
-    };
-    let outcome: Outcome = perform.await;
-    let (failed, text) = (outcome.is_err(), outcome.unwrap_or_else(|why| why));
-    results.send(CapabilityResult { ticket, text, failed, images: Vec::new() }).ok();
+    /// Work on the screen stops when `wanted` closes. Any other action is one short step, which can only finish.
+    async fn answer(
+        self,
+        ticket: u64,
+        action: Result<Action, String>,
+        wanted: oneshot::Sender<()>,
+        results: mpsc::UnboundedSender<CapabilityResult>,
+    ) {
+        let outcome = match action {
+            Ok(Action::System(action)) => {
+                let (done, outcome) = oneshot::channel();
+                self.window.send_event(Message::Act(action, done)).ok();
+                outcome.await.ok().map(|outcome| outcome.map(Report::from))
+            }
+            Ok(Action::Screen(session, action)) => {
+                let is_wanted = move || !wanted.is_closed() && self.grant.borrow().as_ref() == Some(&session);
+                spawn_blocking(move || screen::perform(action, &is_wanted)).await.ok()
+            }
+            Err(why) => Some(Err(why)),
+        };
+        let outcome = outcome.unwrap_or_else(|| Err("outcome unknown: the window gave no answer".into()));
+        let (failed, Report { text, images }) = (outcome.is_err(), outcome.unwrap_or_else(Report::from));
+        results.send(CapabilityResult { ticket, text, failed, images }).ok();
+    }
 }

@@ -1,9 +1,13 @@
 //! The GUI in a native window. This process talks to the Host, and the page only to this process.
 
+#[cfg_attr(target_os = "macos", path = "banner/macos.rs")]
+mod banner;
 mod connection;
 mod opening;
 mod page;
 mod relay;
+#[cfg_attr(target_os = "macos", expect(dead_code))]
+mod screen;
 mod system;
 mod tools;
 mod window;

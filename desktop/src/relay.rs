@@ -10,7 +10,7 @@ use rutter_protocol::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::tools::Action;
+use crate::{screen, tools};
 
 /// The id of the main process's own requests, whose replies the page is not shown.
 const OWN_ID: &str = "desktop";
@@ -19,6 +19,8 @@ const MAX_SESSIONS: usize = 128;
 
 pub struct Relay {
     tools: Vec<Capability>,
+    /// The one session that also has the screen's tools.
+    granted: Option<SessionId>,
     /// Those that have the offer, least recently used first.
     sessions: VecDeque<Followed>,
 }
@@ -33,7 +35,14 @@ struct Followed {
 pub enum Inbound {
     ForPage(String),
     Call { ticket: u64, action: Result<Action, String> },
+    Cancel { ticket: u64 },
     Own,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    System(tools::Action),
+    Screen(SessionId, screen::Action),
 }
 
 #[derive(Deserialize)]
@@ -48,7 +57,14 @@ pub fn own_request<M: Method>(params: &M) -> Option<String> {
 
 impl Relay {
     pub fn new(tools: Vec<Capability>) -> Self {
-        Self { tools, sessions: VecDeque::new() }
+        Self { tools, granted: None, sessions: VecDeque::new() }
+    }
+
+    /// The frames that move the screen's tools to this session, or take them away.
+    pub fn grant(&mut self, session: Option<SessionId>) -> Vec<String> {
+        let before = std::mem::replace(&mut self.granted, session.clone());
+        let changed = before.into_iter().chain(session).filter(|session| self.position(session).is_some());
+        changed.filter_map(|session| own_request(&self.offer(session))).collect()
     }
 
     /// The frames to send the Host for one of the page's, or else the refusal to send back.
@@ -89,18 +105,30 @@ impl Relay {
         }
         match serde_json::from_str(&text) {
             Ok(CapabilityNotice::Call { ticket, session, name, arguments }) => {
-                let is_offered =
-                    self.position(&session).is_some() && self.tools.iter().any(|tool| tool.name == name);
-                let action = if is_offered {
-                    Action::of(&name, arguments)
+                let is_among = |tools: &[Capability]| {
+                    self.position(&session).is_some() && tools.iter().any(|tool| tool.name == name)
+                };
+                let action = if is_among(&self.tools) {
+                    tools::Action::of(&name, arguments).map(Action::System)
+                } else if self.is_granted(&session) && is_among(&screen::offer()) {
+                    screen::Action::of(&name, arguments).map(|action| Action::Screen(session, action))
                 } else {
                     Err("not run: it is not offered".into())
                 };
                 Inbound::Call { ticket, action }
             }
-            // Each action is one short step, so a cancelled call can only finish and say so.
-            Ok(CapabilityNotice::Cancel { .. }) | Err(_) => Inbound::Own,
+            Ok(CapabilityNotice::Cancel { ticket }) => Inbound::Cancel { ticket },
+            Err(_) => Inbound::Own,
         }
+    }
+
+    fn is_granted(&self, session: &SessionId) -> bool {
+        self.granted.as_ref() == Some(session)
+    }
+
+    fn offer(&self, session: SessionId) -> OfferCapabilities {
+        let screen = if self.is_granted(&session) { screen::offer() } else { Vec::new() };
+        OfferCapabilities { session, tools: [self.tools.clone(), screen].concat() }
     }
 
     fn position(&self, session: &SessionId) -> Option<usize> {
@@ -113,7 +141,7 @@ impl Relay {
         if known.is_none() {
             let oldest = (self.sessions.len() == MAX_SESSIONS).then(|| self.sessions.pop_front()).flatten();
             offers.extend(oldest.map(withdrawal));
-            offers.push(OfferCapabilities { session: session.clone(), tools: self.tools.clone() });
+            offers.push(self.offer(session.clone()));
         }
         let is_driven = drives || known.is_some_and(|known| known.is_driven);
         self.sessions.push_back(Followed { session, is_driven });
@@ -121,7 +149,9 @@ impl Relay {
     }
 
     fn leave(&mut self, session: SessionId) -> Vec<OfferCapabilities> {
-        let index = self.position(&session).filter(|&index| !self.sessions[index].is_driven);
+        let index = self
+            .position(&session)
+            .filter(|&index| !self.sessions[index].is_driven && !self.is_granted(&session));
         index.and_then(|index| self.sessions.remove(index)).map(withdrawal).into_iter().collect()
     }
 }
@@ -135,7 +165,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::tools;
 
     /// Each session that the request changes the offer to, with the number of tools it then has.
     fn offers(relay: &mut Relay, method: &str, params: Value) -> Vec<(String, usize)> {
@@ -179,6 +208,25 @@ mod tests {
             assert!(relay.outbound(frame.into()).is_err(), "{frame}");
         }
         assert!(matches!(relay.inbound(r#"{"id":"desktop","result":null}"#.into()), Inbound::Own));
+    }
+
+    #[test]
+    fn only_the_granted_session_has_the_screen() {
+        let mut relay = Relay::new(tools::offer(true));
+        let sees = |relay: &Relay, session: &str| {
+            let params = json!({"ticket": 1, "session": session, "name": "screenshot", "arguments": {}});
+            let call = json!({"method": "capability/call", "params": params});
+            matches!(relay.inbound(call.to_string()), Inbound::Call { action: Ok(_), .. })
+        };
+        assert!(relay.grant("a".parse().ok()).is_empty());
+        assert_eq!(offers(&mut relay, "session/subscribe", json!({"session": "a"})), [("a".into(), 10)]);
+        assert_eq!(offers(&mut relay, "session/unsubscribe", json!({"session": "a"})), []);
+        assert_eq!(offers(&mut relay, "session/subscribe", json!({"session": "b"})), [("b".into(), 5)]);
+        assert!(sees(&relay, "a") && !sees(&relay, "b"));
+        assert_eq!(relay.grant("b".parse().ok()).len(), 2);
+        assert!(!sees(&relay, "a") && sees(&relay, "b"));
+        assert_eq!(relay.grant(None).len(), 1);
+        assert!(!sees(&relay, "b"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rutter_core::text::{one_line, printable};
-use rutter_protocol::Capability;
+use rutter_protocol::{Binary, Capability};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -24,6 +24,18 @@ pub enum Action {
 
 /// What the model is told: that it was done, or why not.
 pub type Outcome = Result<String, String>;
+
+/// What a call that succeeded sends back.
+pub struct Report {
+    pub text: String,
+    pub images: Vec<Binary>,
+}
+
+impl From<String> for Report {
+    fn from(text: String) -> Self {
+        Self { text, images: Vec::new() }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(tag = "name", content = "arguments", rename_all = "snake_case")]

@@ -6,15 +6,18 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rutter_core::SessionId;
+use rutter_core::text::one_line;
 use serde_json::json;
 use tao::dpi::LogicalSize;
 use tao::event::{Event, WindowEvent};
 use tao::event_loop::{ControlFlow, EventLoopBuilder, EventLoopProxy};
 use tao::window::{Window, WindowBuilder};
 use tokio::runtime::Runtime;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use wry::{NewWindowResponse, PermissionResponse, WebContext, WebView, WebViewBuilder};
 
+use crate::banner::Banner;
 use crate::connection::{Connection, Dialer};
 use crate::opening::WebAddress;
 use crate::system::System;
@@ -24,6 +27,7 @@ use crate::{complain, page};
 const MAX_CONNECTIONS: usize = 64;
 const MAX_UNSENT_FRAMES: usize = 4096;
 const MAX_TITLE_CHARS: usize = 200;
+const MAX_NAME_CHARS: usize = 60;
 
 pub enum Message {
     /// As `bridge.js` writes it.
@@ -50,6 +54,9 @@ struct App {
     runtime: Runtime,
     dialer: Arc<Dialer>,
     system: System,
+    banner: Banner,
+    /// The session that may use the screen.
+    grant: watch::Receiver<Option<SessionId>>,
     connections: HashMap<u64, mpsc::Sender<String>>,
     last_failure: Option<String>,
 }
@@ -61,6 +68,9 @@ pub fn run(
     storage: PathBuf,
     address: &str,
 ) -> Result<Infallible, Box<dyn Error>> {
+    // Left alone, the class of its windows would follow the name of the binary.
+    #[cfg(not(target_os = "macos"))]
+    gtk::glib::set_prgname(Some(crate::screen::WINDOW_CLASS));
     // tao would panic.
     #[cfg(not(target_os = "macos"))]
     gtk::init().map_err(|_| "there is no display; set DISPLAY or WAYLAND_DISPLAY, or use `rutter gui`")?;
@@ -71,7 +81,10 @@ pub fn run(
         .with_min_inner_size(LogicalSize::new(390, 480))
         .build(&events)?;
     let (proxy, mut context) = (events.create_proxy(), WebContext::new(Some(storage)));
+    let (granter, grant) = watch::channel(None);
     let mut app = App {
+        banner: Banner::new(&window, granter)?,
+        grant,
         view: attach(view(&mut context, &proxy).with_url(address), &window)?,
         window,
         proxy,
@@ -156,9 +169,7 @@ impl App {
                     Err(why) => complain(why),
                 }
             }
-            Message::Title(title) => {
-                self.window.set_title(&rutter_core::text::one_line(&title, MAX_TITLE_CHARS))
-            }
+            Message::Title(title) => self.window.set_title(&one_line(&title, MAX_TITLE_CHARS)),
         }
     }
 
@@ -174,13 +185,23 @@ impl App {
             "open" if self.connections.len() < MAX_CONNECTIONS => {
                 let (sender, from_page) = mpsc::channel(MAX_UNSENT_FRAMES);
                 self.connections.insert(id, sender);
-                let connection = Connection { id, dialer: self.dialer.clone(), window: self.proxy.clone() };
+                let (dialer, window) = (self.dialer.clone(), self.proxy.clone());
+                let connection = Connection { id, dialer, window, grant: self.grant.clone() };
                 self.runtime.spawn(connection.carry(from_page));
             }
             "open" => self.take(Message::Closed { id, failure: None }),
             "send" if self.connections.get(&id).is_some_and(|host| host.try_send(frame.into()).is_ok()) => {}
             "send" | "close" => drop(self.connections.remove(&id)),
             "reset" => self.connections.clear(),
+            "screen" => {
+                if let Some((session, title)) = frame.split_once(' ')
+                    && let Ok(session) = session.parse::<SessionId>()
+                {
+                    // The page could give any title, so the id comes first.
+                    let name = format!("session {session}, “{}”", one_line(title, MAX_NAME_CHARS));
+                    self.banner.ask(session, name);
+                }
+            }
             _ => {}
         }
     }

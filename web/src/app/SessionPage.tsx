@@ -1,4 +1,4 @@
-import { ArrowLeft, CircleAlert } from "lucide-react";
+import { ArrowLeft, CircleAlert, MousePointerClick } from "lucide-react";
 import { useEffect } from "react";
 import { Changes } from "../changes/Changes";
 import { Conversation } from "../conversation/Conversation";
@@ -51,6 +51,14 @@ export function SessionPage({ session, tab = "chat" }: { session: SessionId; tab
           onChange={(tab) => navigate({ page: "session", session, tab })}
         />
         {state && canControl && <SessionMenu session={session} summary={state.summary} />}
+        {state && canControl && window.rutterBridge && (
+          <Button
+            kind="ghost"
+            icon={MousePointerClick}
+            label={t.computerUse}
+            onClick={() => window.rutterBridge?.askForScreen(session, title)}
+          />
+        )}
       </TitleBar>
       <div className="pane" role="tabpanel" aria-label={t.tabs[tab]}>
         {problem && events.length === 0 ? (

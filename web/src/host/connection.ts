@@ -14,7 +14,11 @@ interface Wire {
 declare global {
   interface Window {
     /** The desktop app's way to the Host. */
-    rutterBridge?: { connect(onFrame: (text: string) => void, onClose: () => void): Wire };
+    rutterBridge?: {
+      connect(onFrame: (text: string) => void, onClose: () => void): Wire;
+      /** Has the app ask the user whether the session may use the screen. */
+      askForScreen(session: string, title: string): void;
+    };
   }
 }
 
