@@ -24,6 +24,8 @@ pub struct Config {
     pub unattended_token_budget: u64,
     /// How many tokens the tasks of one turn may spend together.
     pub graph_token_budget: u64,
+    /// The Chromium to run, in place of the first on `PATH`.
+    pub browser: Option<String>,
     pub(crate) root: PathBuf,
     pub(crate) model: Option<String>,
     pub(crate) effort: Option<Effort>,
@@ -56,6 +58,7 @@ impl Config {
         let mut config = Self {
             unattended_token_budget: UNATTENDED_TOKEN_BUDGET,
             graph_token_budget: GRAPH_TOKEN_BUDGET,
+            browser: None,
             root: state_root.into(),
             model: None,
             effort: None,

@@ -1,5 +1,6 @@
 //! `config.toml`, provider presets and stored keys.
 
+mod browser;
 mod config;
 mod container;
 mod environment;

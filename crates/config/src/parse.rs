@@ -6,7 +6,7 @@ use rutter_core::Price;
 use rutter_models::{Secret, Tuning};
 
 use crate::fields::{Field, Source, looks_like_a_secret};
-use crate::{Config, ConfigError, Provider, container, environment, mcp};
+use crate::{Config, ConfigError, Provider, browser, container, environment, mcp};
 
 const MAX_PROVIDERS: usize = 256;
 pub(crate) const MAX_TOKENS: u64 = 1_000_000_000;
@@ -25,6 +25,7 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             "unattended_token_budget" => config.unattended_token_budget = field.count(MAX_BUDGET)?,
             "graph_token_budget" => config.graph_token_budget = field.count(MAX_BUDGET)?,
             "providers" => providers(&field, &mut config.providers)?,
+            "browser" => config.browser = browser::read(&field)?,
             "mcp" => config.mcp = mcp::read(&field)?,
             "environment" => config.environment = environment::read(&field)?,
             "container" => config.container = container::read(&field)?,
@@ -37,7 +38,7 @@ pub(crate) fn apply(source: Source, config: &mut Config) -> Result<(), ConfigErr
             _ => {
                 return Err(field.unknown(
                     "model, effort, unattended_token_budget, graph_token_budget, providers, sandbox, mcp, \
-                     environment, container, python",
+                     browser, environment, container, python",
                 ));
             }
         }

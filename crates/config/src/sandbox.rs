@@ -118,7 +118,10 @@ impl Settings {
             | quota(&mut own.file_bytes, theirs.file_bytes, trusted);
         self.hide.extend(project.hide);
         if !trusted {
-            return withheld || project.substrate > self.substrate || !project.grants.is_empty() || !project.pass_env.is_empty();
+            return withheld
+                || project.substrate > self.substrate
+                || !project.grants.is_empty()
+                || !project.pass_env.is_empty();
         }
         self.substrate = self.substrate.max(project.substrate);
         self.grants.extend(project.grants);

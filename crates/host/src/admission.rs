@@ -120,6 +120,10 @@ impl Host {
         self: &Arc<Self>,
         Configure { session, id, options }: Configure,
     ) -> Result<(), RpcError> {
+        if options.mode == Some(Mode::Full) {
+            let minimum = self.slot(&session).open().await?.journal.read(crate::prepare::kept).substrate;
+            crate::prepare::check_mode(Mode::Full, minimum)?;
+        }
         self.tell(
             &session,
             &id,

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use rutter_config::Config;
-use rutter_core::{Env, GraphUse, Limits, Mode, Prefix, Session, Settings, Substrate, TurnOptions};
+use rutter_core::{
+    Env, GraphUse, Limits, Mode, Prefix, Session, SessionId, Settings, Substrate, TurnOptions,
+};
 use rutter_protocol::{Caller, Code, Preview, RpcError, new_input_id};
 use rutter_runtime::{Budget, Run, system_prompt};
-use rutter_sandbox::{Places, Policy, Sandbox};
+use rutter_sandbox::{Launcher, Places, Policy, Sandbox};
 
 use crate::admission::target;
 use crate::apply::apply_tool;
@@ -50,7 +52,7 @@ impl Host {
         let (host, caller) = (self.clone(), caller.clone());
         let (id, sandbox, session) = (slot.place.id.clone(), slot.sandbox.clone(), slot.folder.clone());
         let (feed, family_budget) = (slot.place.feed.clone(), slot.family_budget.lock().clone());
-        blocking(move || {
+        let (settings, run): (Settings, Run) = blocking(move || {
             let config = Config::load(host.root.path()).map_err(errors::config)?;
             let choice = config
                 .choose(options.model.as_deref(), options.effort, &caller.env)
@@ -98,7 +100,8 @@ impl Host {
                 instructions::briefings(root, workspace, env, &policy, settings.context_window);
             warnings.extend(server_warnings.into_iter().chain(file_warnings));
             let servers = [host.capabilities.shelf(&id)].into_iter().chain(servers).collect();
-            let (tools, deferred) = toolbox(&host, sandbox, servers, settings.graph);
+            let (tools, deferred) = toolbox(&host, &config, &id, sandbox, servers, settings.graph);
+            briefings.push(("surroundings of commands".to_owned(), policy.whereabouts()));
             briefings.push(("deferred tools".to_owned(), deferred.inventory()));
 
             let in_repository = settings.workspace.ancestors().any(|folder| folder.join(".git").exists());
@@ -145,7 +148,12 @@ impl Host {
             };
             Ok((settings, run))
         })
-        .await
+        .await?;
+        Launcher::check(&run.policy).await.map_err(|error| {
+            Code::CONFIG
+                .because(format!("this session's commands must run in a {}: {error}", run.policy.substrate()))
+        })?;
+        Ok((settings, run))
     }
 }
 
@@ -163,6 +171,8 @@ pub(crate) fn check_mode(mode: Mode, minimum: Option<Substrate>) -> Result<(), R
 /// The tools that are visible from the first step, and the rest.
 fn toolbox(
     host: &Host,
+    config: &Config,
+    session: &SessionId,
     sandbox: Arc<Sandbox>,
     servers: Vec<Arc<dyn Shelf>>,
     graph: GraphUse,
@@ -174,6 +184,8 @@ fn toolbox(
             .filter(move |_| graph == wanted)
     };
     let mut rare = vec![tools::fetch_tool(sandbox.clone()), tools::history_tool()];
+    rare.push(tools::python_tool(sandbox.clone(), session));
+    rare.extend(tools::browser_tools(sandbox.clone(), session, config.browser.clone()));
     rare.extend(graph_tools(GraphUse::Deferred));
     let built_in: Arc<dyn Shelf> = Arc::new(FixedShelf { category: "built-in".into(), tools: rare });
     let deferred = Catalog([built_in].into_iter().chain(servers).collect());

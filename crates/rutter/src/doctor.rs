@@ -12,10 +12,10 @@ use indicatif::HumanBytes;
 use rustix::fs::{Access, access, statvfs};
 use rutter_config::{Choice, Config, probe};
 use rutter_core::text::one_line;
-use rutter_core::{Env, Mode};
+use rutter_core::{Env, Mode, Substrate};
 use rutter_models::{Http, context_window};
 use rutter_protocol::Client;
-use rutter_sandbox::{Launcher, Places, Policy, Rules};
+use rutter_sandbox::{Container, Launcher, Places, Policy, Rules};
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -52,7 +52,8 @@ pub async fn run(here: &Surroundings) -> Result<(), Failure> {
     report.add("Disk", free_space(root))?;
     report.add("bash", program("bash", &here.env).await)?;
     report.add("git", program("git", &here.env).await)?;
-    report.add("Sandbox", sandbox(&here.env).await)?;
+    report.add("Sandbox", sandbox(here, Rules::default()).await)?;
+    substrates(&mut report, here).await?;
     report.add("Host", host(here).await)?;
     match Config::load(root) {
         Ok(config) => configuration(&mut report, &config, &here.env).await?,
@@ -120,14 +121,37 @@ async fn program(name: &str, env: &Env) -> Finding {
     }
 }
 
+/// One that does not work is a problem only if the config asks for it.
+async fn substrates(report: &mut Report, here: &Surroundings) -> Result<(), Failure> {
+    let workspace = std::env::current_dir().unwrap_or_default();
+    let rules = Config::load(here.root.path()).and_then(|config| config.rules(&workspace, &here.env));
+    let Rules { substrate: minimum, container, python_image, quotas, .. } = rules.unwrap_or_default().0;
+    let image = container.image.clone().or(python_image);
+    for (subject, substrate, is_wanted) in [
+        ("Container", Substrate::Container, minimum == Substrate::Container || image.is_some()),
+        ("MicroVM", Substrate::Microvm, minimum == Substrate::Microvm),
+    ] {
+        let container = Container { image: image.clone(), ..container.clone() };
+        match sandbox(here, Rules { substrate, container, quotas, ..Rules::default() }).await {
+            Err(why) if !is_wanted => report.add(subject, Ok(format!("not in use; {why}")))?,
+            finding => report.add(subject, finding)?,
+        }
+    }
+    Ok(())
+}
+
 /// Starts a real one, in a scratch folder.
-async fn sandbox(env: &Env) -> Finding {
+async fn sandbox(here: &Surroundings, rules: Rules) -> Finding {
     let started = async {
         let scratch = tempfile::tempdir()?;
         let workspace = scratch.path().canonicalize()?;
         let state_root = workspace.join("state");
-        let places = Places { session: state_root.join("session"), workspace, state_root };
-        Launcher::this_binary()?.probe(&Policy::new(Mode::Workspace, places, env, Rules::default())).await
+        let mut places = Places { session: state_root.join("session"), workspace, state_root };
+        if rules.substrate == Substrate::Microvm {
+            // Its image is in the real one.
+            places.state_root = rutter_sandbox::real_path(here.root.path())?;
+        }
+        Launcher::this_binary()?.probe(&Policy::new(Mode::Workspace, places, &here.env, rules)).await
     };
     started.await.map_err(|error: io::Error| error.to_string())
 }

@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use crate::confine::{self, Cgroup, Meter, Network, Plan, Watch};
-use crate::substrate::microvm;
+use crate::substrate::{container, microvm};
 use crate::{GUEST_ARG, Policy};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -41,6 +41,8 @@ pub(crate) struct Launched {
     /// Both are `None` for a guest that is not confined.
     pub meter: Option<Meter>,
     pub watch: Option<Watch>,
+    /// Ends a guest that killing `child` would not end.
+    pub remover: Option<Command>,
 }
 
 impl Launcher {
@@ -56,12 +58,21 @@ impl Launcher {
         Ok(Self::new(program, [GUEST_ARG]))
     }
 
+    /// Says what the policy's substrate lacks, and how to get it, as far as that is known without starting it.
+    pub async fn check(policy: &Policy) -> io::Result<()> {
+        match policy.substrate() {
+            Substrate::Process => Ok(()),
+            Substrate::Container => container::check(policy).await.map(drop),
+            Substrate::Microvm => microvm::check(policy).map(drop),
+        }
+    }
+
     /// The guest gets `presence` as its stderr, the one spare descriptor that needs no `fork` to hand over.
     /// A guest that cannot be confined is an error, which names the cause and the fix.
     pub(crate) async fn launch(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
         match policy.substrate() {
             Substrate::Process => self.launch_process(policy, site, presence).await,
-            Substrate::Container => Err(io::ErrorKind::Unsupported.into()),
+            Substrate::Container => container::launch(policy, presence).await,
             Substrate::Microvm => microvm::launch(self, policy, presence).await,
         }
     }
@@ -76,7 +87,13 @@ impl Launcher {
     async fn launch_process(&self, policy: &Policy, site: &Site, presence: File) -> io::Result<Launched> {
         let mut command = self.command(presence);
         if !policy.is_confined() {
-            return Ok(Launched { child: command.spawn()?, own_processes: false, meter: None, watch: None });
+            return Ok(Launched {
+                child: command.spawn()?,
+                own_processes: false,
+                meter: None,
+                watch: None,
+                remover: None,
+            });
         }
 
         // It starts up while its plan is made, and ends by itself if none comes.
@@ -91,16 +108,21 @@ impl Launcher {
         if let Some(pid) = child.id().filter(|_| own_processes && network.is_none()) {
             *network = Some(Network::of(pid)?);
         }
-        Ok(Launched { child, own_processes, meter: Some(meter), watch: Some(watch) })
+        Ok(Launched { child, own_processes, meter: Some(meter), watch: Some(watch), remover: None })
     }
 
     /// Starts a guest under `policy` and lets it end. Says what the sandbox is made of, or why there is none.
     pub async fn probe(&self, policy: &Policy) -> io::Result<String> {
         let site = Site::default();
-        let mut launched = self.launch(policy, &site, File::open("/dev/null")?).await?;
+        let made_of = match policy.substrate() {
+            Substrate::Process => confine::describe(),
+            Substrate::Container => container::check(policy).await?,
+            Substrate::Microvm => microvm::check(policy).map(|_| "qemu")?.into(),
+        };
+        let mut launched = self.launch(policy, &site, crate::folder::occupy(policy.session())?).await?;
         launched.child.wait().await?;
         let quotas = launched.meter.map(|meter| meter.to_string()).unwrap_or_default();
-        Ok(format!("{}; {quotas}", confine::describe()))
+        Ok(format!("{made_of}; {quotas}"))
     }
 }
 
@@ -109,13 +131,19 @@ pub(crate) async fn await_confined(child: &mut Child, plan: &Plan) -> io::Result
     confined.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| drop(child.start_kill()))
 }
 
-async fn hand_over(child: &mut Child, plan: &Plan) -> io::Result<()> {
-    let (stdin, stdout) = child.stdin.as_mut().zip(child.stdout.as_mut()).ok_or(io::ErrorKind::BrokenPipe)?;
+pub(crate) async fn hand_over(child: &mut Child, plan: &Plan) -> io::Result<()> {
+    let stdin = child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
     // If it has died, what it said tells more than this error would.
     let _ = stdin.write_all(&plan.encode()?).await;
+    hear(child, confine::CONFINED).await
+}
+
+/// Waits for a guest to print `word`. The error is what it printed instead.
+pub(crate) async fn hear(child: &mut Child, word: &str) -> io::Result<()> {
+    let stdout = child.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
     // Byte by byte, because what follows is for the link.
     let mut said = Vec::new();
-    while !said.ends_with(confine::CONFINED.as_bytes()) {
+    while !said.ends_with(word.as_bytes()) {
         match stdout.read_u8().await {
             Ok(byte) if said.len() < MAX_BANNER_BYTES => said.push(byte),
             _ if said.is_empty() => return Err(io::Error::other("it ended before its sandbox was ready")),

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rutter_core::{CallStatus, Job, Mode, Output, Recovery, ToolSpec};
+use rutter_core::{CallStatus, Job, Mode, Output, Recovery, Substrate, ToolSpec};
 use rutter_sandbox::{Ending, Exit, Guest, NotStarted, Order, Policy, Printed, Ran, Sandbox, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::access::Access;
+pub(crate) use self::invocation::unattended;
 use crate::exec::MAX_DATA_BYTES;
 use crate::script::missing_for_unconfined;
 use crate::tool::{Call, Context, Dispatched, Done, Needs, Reach, Tool, ToolError, parse_arguments, spec_of};
@@ -104,6 +105,13 @@ impl BashCall {
         if policy.mode() == Mode::ReadOnly {
             return Err(ToolError::Failed(format!(
                 "not run: read-only mode runs nothing unconfined, but {why}"
+            )));
+        }
+        if policy.substrate() > Substrate::Process {
+            return Err(ToolError::Failed(format!(
+                "not run: this session's commands must run in a {}, so none runs unconfined. Ask for read:PATH or \
+                 write:PATH, or ask the user to run it",
+                policy.substrate()
             )));
         }
         let permissions = missing_for_unconfined(&self.script, &policy.rules().grants);

@@ -14,6 +14,9 @@ const DROPPED: &[&str] = &[
     "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "DOCKER_HOST", "TMUX", "GIT_ASKPASS", "SSH_ASKPASS", "TMP", "TEMP",
     "NPM_CONFIG_CACHE",
 ];
+/// These mean the same in a container. The rest describe this machine, and the image has its own.
+const PORTABLE: [&str; 5] =
+    ["TZ", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
 /// Each variable, and its folder in the cache.
 const CACHES: [(&str, &str); 19] = [
     ("XDG_CACHE_HOME", "xdg"),
@@ -77,8 +80,11 @@ impl Policy {
         if !self.is_confined() {
             return kept;
         }
-        // Root's tar would give files to their owners in the archive, which nobody can do inside.
-        if rustix::process::geteuid().is_root() {
+        if self.image().is_some() {
+            kept.0.retain(|name, _| passed(name) || PORTABLE.contains(&name.as_str()));
+            kept.0.insert("HOME".into(), self.container_home().to_string_lossy().into_owned());
+        } else if rustix::process::geteuid().is_root() {
+            // Root's tar would give files to their owners in the archive, which nobody can do inside.
             let options = format!("--no-same-owner {}", kept.get("TAR_OPTIONS").unwrap_or_default());
             kept.0.insert("TAR_OPTIONS".into(), options);
         }

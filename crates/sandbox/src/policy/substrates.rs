@@ -36,6 +36,25 @@ impl Policy {
         self.rules.container.image.as_deref().filter(|_| self.substrate() == Substrate::Container)
     }
 
+    /// An image's own home folder is read-only.
+    pub(crate) fn container_home(&self) -> PathBuf {
+        self.cache().join("home")
+    }
+
+    /// For the model: where its commands run, if that is not simply this machine.
+    pub fn whereabouts(&self) -> String {
+        let place = match (self.substrate(), self.image()) {
+            (Substrate::Process, _) => return String::new(),
+            (_, Some(image)) => format!(
+                "a container of the image {image}, under sh if that has no bash. They have the image's programs \
+                 and its read-only root, and of this machine only the workspace (at the same path), /tmp and \
+                 granted paths"
+            ),
+            _ => "a microVM, which has its own kernel and is slower than this machine".into(),
+        };
+        format!("Commands run in {place}. None can run unconfined.")
+    }
+
     /// What commands must see of this machine on a root that is not this machine's.
     pub(crate) fn shared(&self) -> impl Iterator<Item = &Path> {
         let Ground { places, project, repository, .. } = &*self.ground;
@@ -48,7 +67,9 @@ impl Policy {
         let mut env = self.ground.engine_variables.clone();
         let is_safe = |folder: &PathBuf| {
             let is_ours = |real: &Path| within(real, self.workspace()) || self.command_may_write(real, &[]);
-            folder.is_absolute() && !is_ours(folder) && folder.canonicalize().is_ok_and(|real| !is_ours(&real))
+            folder.is_absolute()
+                && !is_ours(folder)
+                && folder.canonicalize().is_ok_and(|real| !is_ours(&real))
         };
         let listed = std::env::split_paths(env.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin"));
         let path = std::env::join_paths(listed.filter(is_safe)).unwrap_or_default();

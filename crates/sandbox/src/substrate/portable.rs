@@ -39,7 +39,8 @@ impl Portable {
     /// The program and arguments that start a guest whose files are in `folder`.
     pub fn command(&self, folder: &Path) -> Vec<OsString> {
         let loader = self.loader.iter();
-        let loader = loader.flat_map(|name| [folder.join(name).into(), "--library-path".into(), folder.into()]);
+        let loader =
+            loader.flat_map(|name| [folder.join(name).into(), "--library-path".into(), folder.into()]);
         loader.chain([folder.join(PROGRAM).into(), GUEST_ARG.into()]).collect()
     }
 }

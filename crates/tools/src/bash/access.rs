@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rutter_core::{Mode, Permission};
+use rutter_core::{Mode, Permission, Substrate};
 use rutter_sandbox::{Policy, Verdict, make_folders};
 
 use crate::files::real_path_of;
@@ -127,10 +127,13 @@ impl Access {
             return Vec::new();
         }
         let (output, is_read_only) = (output.to_lowercase(), policy.mode() == Mode::ReadOnly);
+        let can_leave = !is_read_only && policy.substrate() == Substrate::Process;
         let is_denial = |text: &str| FILE_SIGNS.iter().any(|sign| text.contains(sign));
         let in_git = |line: &str| is_denial(line) && GIT_SIGNS.iter().any(|sign| line.contains(sign));
         let files = if is_read_only {
             "This session is read-only, and secrets are hidden. Only the user can change the mode.".into()
+        } else if output.lines().any(in_git) && !can_leave {
+            "Git's hooks and config are read-only in the sandbox. Ask the user to make the change.".into()
         } else if output.lines().any(in_git) {
             "Git's hooks and config are read-only in the sandbox, and no write: grant opens them. To change or \
              delete them, ask the user by repeating the call with access [\"unconfined\"].".into()
@@ -141,7 +144,7 @@ impl Access {
              the user by repeating the call with access [\"write:PATH\"] or [\"read:PATH\"].".into()
         };
         let way_out =
-            if is_read_only { "" } else { " For more (ssh, docker), ask with access [\"unconfined\"]." };
+            if can_leave { " For more (ssh, docker), ask with access [\"unconfined\"]." } else { "" };
         let network = format!(
             "The sandbox has its own localhost, and reaches other hosts only through $https_proxy.{way_out}"
         );
