@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rutter_core::text::one_line;
 
 use super::image::{self, GET_QEMU, GET_VIRTIOFSD, Image};
-use super::parts::{self, Kernel, output};
+use super::parts::{self, Kernel};
 use super::{VmError, VmSources, initramfs, qemu};
 
 /// A boot on KVM that takes longer than this is no better than an emulated one.
@@ -79,14 +79,20 @@ fn assemble(draft: &Path, sources: VmSources, progress: &dyn Fn(&str)) -> Result
 }
 
 fn is_legacy(virtiofsd: &Path) -> Result<bool, VmError> {
-    // The older one fails after printing its help.
-    let help = Command::new(virtiofsd).arg("--help").stdin(Stdio::null()).output()?;
-    let mentions = |option| String::from_utf8_lossy(&help.stdout).contains(option);
-    if mentions("--allow-mmap") || !mentions("--shared-dir") {
-        output(Command::new(virtiofsd).arg("--print-capabilities"))?;
-        return Ok(!mentions("--shared-dir"));
+    let failed = |said| VmError::Failed(virtiofsd.into(), said);
+    let help = Command::new(virtiofsd).arg("--help").stdin(Stdio::null()).output();
+    let help = help.map_err(|error| failed(error.to_string()))?;
+    let said = String::from_utf8_lossy(&[help.stdout, help.stderr].concat()).into_owned();
+    if said.contains("--allow-mmap") {
+        Ok(false)
+    } else if said.contains("--shared-dir") {
+        Err(VmError::Missing("virtiofsd 1.10 or later".into(), GET_VIRTIOFSD))
+    } else if said.contains("-o source") || said.contains("setgroups") {
+        // Outside the sandbox, an ordinary user gets only its complaint about their groups.
+        Ok(true)
+    } else {
+        Err(failed(one_line(&said, 300)))
     }
-    Err(VmError::Missing("virtiofsd 1.10 or later".into(), GET_VIRTIOFSD))
 }
 
 fn try_boot(image: &Image, patience: Duration) -> io::Result<()> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags};
-use rustix::process::{Gid, Uid};
+use rustix::process::{Gid, Resource, Rlimit, Uid, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::VARIABLE;
@@ -17,6 +17,8 @@ use crate::confine::{Cgroup, Limits, export};
 pub(super) const SETTINGS: &str = "/dev/settings";
 /// The cgroup of the guest and its commands.
 const CGROUP: &str = "/sys/fs/cgroup/commands";
+/// The kernel's own default is too low for builds.
+const MAX_OPEN_FILES: u64 = 1 << 16;
 const PORT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +53,8 @@ pub(crate) fn boot() -> io::Result<()> {
     let settings: Settings = postcard::from_bytes(&fs::read(SETTINGS)?).map_err(io::Error::other)?;
     set_clock()?;
     mount_kernel_folders()?;
+    // A large allocation should meet the quota, which is counted, and not a guess about the machine's size.
+    fs::write("/proc/sys/vm/overcommit_memory", "1")?;
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids")?;
     fs::create_dir(CGROUP)?;
     // The kernel refuses a count beyond its own most.
@@ -59,10 +63,7 @@ pub(crate) fn boot() -> io::Result<()> {
     {
         fs::write(format!("{CGROUP}/{file}"), value.to_string())?;
     }
-    // The kernel's own default for its first process is too low for builds.
-    let files = Some(1 << 16);
-    let files = rustix::process::Rlimit { current: files, maximum: files };
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, files)?;
+    setrlimit(Resource::Nofile, Rlimit { current: Some(MAX_OPEN_FILES), maximum: Some(MAX_OPEN_FILES) })?;
     settings.limits.impose()?;
     // Root needs no capability to lift the quotas there.
     for folder in ["/sys/fs/cgroup", "/sys"] {

@@ -49,7 +49,7 @@ pub(crate) async fn launch(launcher: &Launcher, policy: &Policy, presence: File)
     let (plan, meter, watch) = tokio::task::spawn_blocking(move || plan(policy)).await??;
     let mut child = launcher.command(presence).env(PLAN_VARIABLE, "stdin").spawn()?;
     await_confined(&mut child, &plan).await?;
-    Ok(Launched { child, own_processes: true, meter: Some(meter), watch: Some(watch) })
+    Ok(Launched { child, own_processes: true, meter: Some(meter), watch: Some(watch), remover: None })
 }
 
 fn image(policy: &Policy) -> io::Result<Image> {

@@ -142,7 +142,7 @@ fn read(file: &Path) -> Result<Vec<u8>, VmError> {
     fs::read(file).map_err(|error| VmError::Unreadable(file.into(), error))
 }
 
-pub(super) fn output(command: &mut Command) -> Result<Vec<u8>, VmError> {
+fn output(command: &mut Command) -> Result<Vec<u8>, VmError> {
     let said = match command.stdin(Stdio::null()).output() {
         Ok(ran) if ran.status.success() => return Ok(ran.stdout),
         Ok(ran) => one_line(&String::from_utf8_lossy(&ran.stderr), 300),
