@@ -40,7 +40,7 @@ impl Call {
             "Read" => "read",
             "Write" | "Edit" | "graph_apply" => "edit",
             "Glob" | "Grep" | "History" | "tool_search" => "search",
-            "Bash" | "Job" | "exec" => "execute",
+            "Bash" | "Job" | "Python" | "exec" => "execute",
             "WebFetch" => "fetch",
             "Tasks" => "think",
             _ => "other",

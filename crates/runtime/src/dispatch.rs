@@ -1,5 +1,6 @@
 //! The one way that a call runs: bind, check visibility, validate, authorise, acquire, T1, execute, T2.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +61,8 @@ pub(crate) struct Line {
     barrier: Option<CancellationToken>,
     /// Only commands wait for these. A file call that did would hold up the lease that the script needs.
     scripts: Vec<CancellationToken>,
+    /// The last for each server that takes one call at a time.
+    serial: BTreeMap<String, CancellationToken>,
 }
 
 /// A valid call with its place in line.
@@ -199,7 +202,11 @@ impl Dispatcher {
             }
             Reach::Script => {
                 line.scripts.push(ended.clone());
-                (None, line.writes.clone())
+                (None, line.writes.iter().chain(line.serial.values()).cloned().collect())
+            }
+            Reach::Server { name, limit: 1 } => {
+                let earlier = line.serial.insert(name, ended.clone());
+                (None, [&line.writes[..], &line.scripts, earlier.as_slice()].concat())
             }
             Reach::Unknown | Reach::Server { .. } => (None, [&line.writes[..], &line.scripts].concat()),
         };

@@ -181,6 +181,7 @@ impl Guest {
     }
 
     fn start(&mut self, id: CommandId, mut command: Command, has_stdin: bool) -> io::Result<()> {
+        confine::fit_to_image(&mut command);
         if let Some(network) = &self.network {
             network.announce(&mut command.env);
         }
@@ -196,10 +197,7 @@ impl Guest {
 
     fn check(&mut self, id: CommandId, pause: bool) -> io::Result<()> {
         if pause {
-            // A process can fork during the first pass.
-            for _ in 0..2 {
-                self.everything().signal(&[Signal::STOP]);
-            }
+            self.everything().pause();
         }
         if let Some(child) = self.children.get_mut(&id) {
             child.drain(&mut vec![0; CHUNK_BYTES], &mut self.outbox)?;

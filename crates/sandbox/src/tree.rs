@@ -18,12 +18,15 @@ pub use system::with_mark;
 pub const GRACE: Duration = Duration::from_secs(1);
 /// How long KILL is repeated. What outlasts it is another user's, or stuck in the kernel.
 pub const KILL_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a pause waits for processes to come to a stop.
+const PAUSE_PATIENCE: Duration = Duration::from_millis(500);
 
 struct Process {
     pid: i32,
     parent: i32,
     session: i32,
     zombie: bool,
+    stopped: bool,
 }
 
 /// The processes that match any of these, and their descendants.
@@ -49,6 +52,17 @@ impl Tree {
 
     pub fn pids(mut self) -> Vec<i32> {
         self.members().iter().map(|member| member.pid).collect()
+    }
+
+    /// Blocks until all have stopped. As with a kill, one pass is not enough.
+    pub fn pause(mut self) {
+        let deadline = Instant::now() + PAUSE_PATIENCE;
+        while self.members().iter().any(|member| !member.stopped && !member.zombie)
+            && Instant::now() < deadline
+        {
+            self.signal(&[Signal::STOP]);
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Changes whenever any of them runs, starts or ends. `None` if the system does not tell.

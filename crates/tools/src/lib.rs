@@ -2,6 +2,7 @@
 
 mod authority;
 mod bash;
+mod browser;
 mod catalog;
 mod exec;
 mod fetch;
@@ -10,6 +11,7 @@ mod graph;
 mod history;
 mod job;
 mod person;
+mod python;
 pub(crate) mod script;
 mod service;
 #[cfg(test)]
@@ -18,6 +20,7 @@ mod tool;
 
 pub use authority::*;
 pub use bash::bash_tool;
+pub use browser::browser_tools;
 pub use catalog::*;
 pub use exec::exec_tool;
 pub use fetch::fetch_tool;
@@ -26,4 +29,5 @@ pub use graph::{graph_tools, task_id};
 pub use history::history_tool;
 pub use job::job_tool;
 pub use person::person_tools;
+pub use python::python_tool;
 pub use tool::*;

@@ -25,6 +25,7 @@ const SUBJECTS = new Map([
   ["graph_apply", ["tasks"]],
   ["Tasks", []],
   ["exec", []],
+  ["Python", ["code"]],
 ]);
 
 export interface Description {
@@ -80,6 +81,8 @@ export function describe(name: string, json: string): Description {
       return source(words(fields.command), "bash");
     case "exec":
       return source(words(fields.code), "js");
+    case "Python":
+      return source(words(fields.code), "python");
     case "Tasks":
       return { ...line, tasks: fields.tasks };
     default:

@@ -9,7 +9,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::{Loss, Shared};
 use crate::Exit;
-use crate::link::Remote;
+use crate::link::{Remote, STOP_PATIENCE};
 use crate::protocol::{Report, Stream};
 
 /// A guest that takes longer to answer is stuck.
@@ -54,6 +54,9 @@ impl Keeper {
             }
         }
 
+        if self.is_paused {
+            let _ = timeout(STOP_PATIENCE, self.settle()).await;
+        }
         self.remote.reports.close();
         let (loss, _attached) = {
             let mut state = shared.state.lock();
@@ -98,6 +101,8 @@ impl Keeper {
             Errand::Pause(reply) => {
                 self.is_paused = true;
                 self.check().await;
+                // Its threads have spent a little time on stopping, which must not count against the pause.
+                self.check().await;
                 let _ = reply.send(());
             }
             Errand::Resume => {
@@ -127,26 +132,24 @@ impl Keeper {
         }
     }
 
-    /// Sets aside what it has planted since the last check. If it has used no CPU time since then, new files are
-    /// somebody else's. That a pause holds is not taken on trust: a timer can end one.
     async fn check(&mut self) {
-        let (asked, ending) = (SystemTime::now(), self.shared.ending.clone());
+        let ending = self.shared.ending.clone();
+        if let Some(Err(_)) = ending.run_until_cancelled(timeout(PATIENCE, self.settle())).await {
+            self.shared.begin_to_end(Loss::Sandbox);
+        }
+    }
+
+    /// Sets aside what it has planted since the last time. If it has used no CPU time since then, new files are
+    /// somebody else's. That a pause holds is not taken on trust: a timer can end one.
+    async fn settle(&mut self) {
+        let asked = SystemTime::now();
         self.remote.control.check(self.is_paused);
-        let answer = async {
-            loop {
-                match self.remote.reports.recv().await {
-                    Some(Report::Checked { work }) => return work,
-                    report => self.take(report),
-                }
-                if ending.is_cancelled() {
-                    return None;
-                }
+        let work = loop {
+            match self.remote.reports.recv().await {
+                Some(Report::Checked { work }) => break work,
+                None => return self.take(None),
+                report => self.take(report),
             }
-        };
-        let work = match ending.run_until_cancelled(timeout(PATIENCE, answer)).await {
-            Some(Ok(work)) => work,
-            Some(Err(_)) => return self.shared.begin_to_end(Loss::Sandbox),
-            None => return,
         };
         let has_run = work.is_none() || work != self.work;
         self.work = work;

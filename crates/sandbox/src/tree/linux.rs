@@ -16,9 +16,9 @@ fn process(pid: i32) -> Option<Process> {
     let stat = String::from_utf8_lossy(&stat);
     // "PID (NAME) STATE PARENT GROUP SESSION", where the name can hold anything.
     let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    let zombie = matches!(fields.next()?, "Z" | "X");
+    let state = fields.next()?;
     let (parent, session) = (fields.next()?.parse().ok()?, fields.nth(1)?.parse().ok()?);
-    Some(Process { pid, parent, session, zombie })
+    Some(Process { pid, parent, session, zombie: matches!(state, "Z" | "X"), stopped: state == "T" })
 }
 
 pub fn cpu_time(pid: i32) -> Option<Duration> {

@@ -27,7 +27,8 @@ fn process(pid: i32) -> Option<Process> {
         let filled = libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, info.as_mut_ptr().cast(), size);
         (filled == size).then(|| info.assume_init())?
     };
-    Some(Process { pid, parent: info.pbi_ppid as i32, session, zombie: info.pbi_status == libc::SZOMB })
+    let (zombie, stopped) = (info.pbi_status == libc::SZOMB, info.pbi_status == libc::SSTOP);
+    Some(Process { pid, parent: info.pbi_ppid as i32, session, zombie, stopped })
 }
 
 /// In the machine's own ticks, which serve as well to tell whether a process has run.

@@ -37,10 +37,14 @@ const UNATTENDED: &[(&str, &str)] = &[
 const REMOVED: &[&str] =
     &["CLICOLOR_FORCE", "FORCE_COLOR", "COLORTERM", "GPG_TTY", "GIT_SEQUENCE_EDITOR", "SUDO_ASKPASS"];
 
-pub fn command(script: String, workspace: &Path, mut env: Env, terminal: bool) -> Command {
+pub fn unattended(mut env: Env) -> Env {
     env.0.retain(|name, _| !REMOVED.contains(&name.as_str()));
     env.0.extend(UNATTENDED.iter().map(|&(name, value)| (name.into(), value.into())));
+    env
+}
 
+pub fn command(script: String, workspace: &Path, env: Env, terminal: bool) -> Command {
+    let mut env = unattended(env);
     // `pkill -f server` would find the word in the arguments of its own shell, and kill that.
     let finds_itself = script.contains("pkill") || script.contains("pgrep");
     let script =

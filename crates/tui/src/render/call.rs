@@ -61,7 +61,8 @@ pub fn call(
     let details = match &change {
         Some(change) => unified(change, inner, if expanded { usize::MAX } else { DIFF_LINES }),
         None if name == "Tasks" && expanded => tasks(&parsed["tasks"], inner),
-        None if name == "exec" => script(parsed["code"].as_str().unwrap_or_default(), expanded, inner),
+        None if name == "exec" => script(&parsed["code"], "js", expanded, inner),
+        None if name == "Python" => script(&parsed["code"], "python", expanded, inner),
         None => Lines::new(),
     };
     let indented = |line: Line<'static>| clip([Span::raw("  ")].into_iter().chain(line).collect(), width);
@@ -122,8 +123,9 @@ fn label(name: &str) -> String {
     }
 }
 
-fn script(code: &str, expanded: bool, width: u16) -> Lines {
-    let (code, mut highlighter) = (code.trim_matches('\n').trim_end(), Highlighter::new("js"));
+fn script(code: &Value, language: &str, expanded: bool, width: u16) -> Lines {
+    let code = code.as_str().unwrap_or_default();
+    let (code, mut highlighter) = (code.trim_matches('\n').trim_end(), Highlighter::new(language));
     let total = code.lines().count();
     let shown = if expanded || total <= SCRIPT_LINES { total } else { SCRIPT_LINES - 1 };
     let mut lines = Lines::new();
@@ -180,10 +182,10 @@ fn subject(name: &str, parsed: &Value, arguments: &str) -> String {
         "Bash" => (&["command"], ""),
         "Job" => (&["action", "id", "text"], " "),
         "Ask" => (&["question"], ""),
-        "WebFetch" => (&["url"], ""),
+        "WebFetch" | "BrowserNavigate" => (&["url"], ""),
         "tool_search" => (&["query"], ""),
         "History" => (&["query", "call"], " in "),
-        "Tasks" | "exec" => (&[], ""),
+        "Tasks" | "Python" | "exec" => (&[], ""),
         "graph_task" => (&["task", "action", "message"], " · "),
         "graph_submit" | "graph_wait" | "graph_apply" => {
             let tasks = parsed["tasks"].as_array().into_iter().flatten();
