@@ -1,16 +1,18 @@
 //! One behaviour suite for every substrate. Each part of scripts/check-substrates runs it for its own.
 //!
 //! `RUTTER_TEST_CONFIG` holds more tables for config.toml, and each variable `RUTTER_TEST_ENV_NAME` reaches
-//! Rutter as `NAME`. The commands need only busybox.
+//! Rutter as `NAME`. `RUTTER_TEST_VM` is the folder of a microVM's image. The commands need only busybox.
 
 #![cfg(target_os = "linux")]
+
+mod browser;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::{env, fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use rutter_testkit::{Call, Step};
 use serde_json::json;
 
@@ -32,6 +34,9 @@ impl Bench {
             if let Some(name) = name.strip_prefix("RUTTER_TEST_ENV_") {
                 world.env.insert(name.to_owned().leak(), value.into());
             }
+        }
+        if let Some(image) = env::var_os("RUTTER_TEST_VM") {
+            symlink(image, world.root.join("vm")).unwrap();
         }
         let config = fs::read_to_string(world.config_path()).unwrap();
         let more = env::var("RUTTER_TEST_CONFIG").unwrap_or_default();
@@ -158,13 +163,13 @@ fn kill_and_rebuild(substrate: &'static str) {
     let steps = [bash(LINGER).into(), bash("cat /tmp/kept").into(), Step::from("ok")];
     let (client, session) = bench.world.begin(&["--substrate", substrate], steps);
     bench.await_lingerer(&session);
-    // The Host's only child is whatever runs the guest.
+    // The Host's only child is whatever runs the guest. Rootless podman has a twin in its group.
     let host = bench.host().as_raw_pid().to_string();
     for process in fs::read_dir("/proc").unwrap().flatten() {
         let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
         if status.lines().any(|line| line.strip_prefix("PPid:\t") == Some(&host)) {
             let pid = process.file_name().to_str().unwrap().parse().unwrap();
-            kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+            kill_process_group(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
         }
     }
     client.wait().exits(0);
@@ -232,5 +237,38 @@ fn a_missing_substrate_stops_the_turn_and_full_mode_cannot_lift_a_minimum() {
     world.rutter(&["run", "go"]).fails(2, &["cannot find podman", "install"]);
     world.rutter(&["run", "--substrate", "process", "go"]).fails(2, &["cannot find podman"]);
     world.rutter(&["run", "--mode", "full", "go"]).fails(2, &["full mode has no sandbox"]);
+    assert!(world.model.requests().is_empty());
+}
+
+#[test]
+#[ignore = "needs qemu; run by scripts/check-substrates"]
+fn microvm_has_its_own_kernel_shares_writes_at_once_and_outlives_a_hog() {
+    let bench = Bench::new("microvm", "memory_mb = 64\nprocesses = 12");
+    let calls = [
+        bash("cat /proc/sys/kernel/random/boot_id; echo one > file; cat file new &> /dev/null; true"),
+        Call::new("Read", json!({"path": "file"})),
+        Call::new("Edit", json!({"path": "file", "old_string": "one", "new_string": "two"})),
+        Call::new("Write", json!({"path": "new", "content": "three"})),
+        bash("cat file new; ls /sys/class/net"),
+        bash("busybox dd if=/dev/zero of=/dev/null bs=900M count=1; true"),
+        bash("exec busybox sh -c 'for i in $(busybox seq 20); do busybox sleep 2 >&- 2>&- & done'"),
+        bash("read id < /proc/sys/kernel/random/boot_id; echo $id"),
+    ];
+    let [first, read, _, _, seen, hog, flood, last] = bench.results(&[], calls);
+    assert_ne!(first, fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim());
+    assert_holds(&read, &["one"]);
+    assert_eq!(seen, "two\nthreelo");
+    assert_holds(&hog, &["memory limit of 64 MiB"]);
+    assert_holds(&flood, &["limit of 12 processes"]);
+    assert_holds(&last, &[&first]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_microvm_with_no_image_or_no_qemu_says_what_to_do() {
+    let mut world = World::new();
+    world.env.insert("PATH", world.folder("empty").into());
+    world.rutter(&["run", "--substrate", "microvm", "go"]).fails(2, &["no guest image", "rutter vm build"]);
+    world.rutter(&["vm", "build"]).fails(1, &["cannot find qemu-system-x86_64", "install qemu"]);
     assert!(world.model.requests().is_empty());
 }
