@@ -65,8 +65,8 @@ pub(crate) fn boot() -> io::Result<()> {
     }
     setrlimit(Resource::Nofile, Rlimit { current: Some(MAX_OPEN_FILES), maximum: Some(MAX_OPEN_FILES) })?;
     settings.limits.impose()?;
-    // Root needs no capability to lift the quotas there.
-    for folder in ["/sys/fs/cgroup", "/sys"] {
+    // Root needs no capability to change the quotas or the kernel's settings there.
+    for folder in ["/sys/fs/cgroup", "/sys", "/proc"] {
         mount::mount_remount(folder, MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
     let (port, null) = (open_port()?, File::open("/dev/null")?);
