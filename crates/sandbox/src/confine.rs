@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod closed;
+mod contained;
 #[cfg(target_os = "linux")]
 pub(crate) mod export;
 #[cfg(target_os = "linux")]
@@ -29,6 +30,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cgroup::Cgroup;
+pub(crate) use self::contained::{ARRIVED, IN_CONTAINER, fit_to_image};
 #[cfg(target_os = "linux")]
 use self::linux as system;
 pub(crate) use self::made::Made;
@@ -60,6 +62,7 @@ pub(crate) struct Plan {
     reserved_ports: Vec<u16>,
     cgroups: Vec<OsString>,
     limits: Limits,
+    contained: Option<contained::Contained>,
     /// The sandbox holds this in place of a guest.
     #[cfg(target_os = "linux")]
     machine: Option<Machine>,
@@ -85,6 +88,7 @@ impl Plan {
             reserved_ports: policy.rules().reserved_ports.clone(),
             cgroups: cgroup.folders().map(Into::into).collect(),
             limits: meter.limits(),
+            contained: None,
             #[cfg(target_os = "linux")]
             machine: None,
         };
@@ -142,12 +146,18 @@ pub(crate) fn enter() -> io::Result<()> {
     if std::env::var_os(PLAN_VARIABLE).is_none() {
         return Ok(());
     }
+    if contained::is_in_container() {
+        io::stdout().write_all(ARRIVED.as_bytes())?;
+    }
     let plan = Plan::receive()?;
     #[cfg(target_os = "linux")]
     if let Some(machine) = &plan.machine {
         match monitor::run(&plan, machine)? {}
     }
-    system::confine(&plan)?;
+    match &plan.contained {
+        Some(contained) => contained::confine(&plan, contained)?,
+        None => system::confine(&plan)?,
+    }
     plan.limits.impose()?;
     plan.make_links();
     io::stdout().write_all(CONFINED.as_bytes())

@@ -39,6 +39,10 @@ pub(crate) fn spool_path(dir: &Path, call: &CallId) -> PathBuf {
     dir.join(call.as_str()).with_extension(SPOOL_EXTENSION)
 }
 
+pub(crate) fn lock(dir: &Path) -> PathBuf {
+    dir.join(LOCK)
+}
+
 /// It lasts from turn to turn, until it is pruned.
 pub(crate) fn temp(dir: &Path) -> PathBuf {
     dir.join(TEMP)

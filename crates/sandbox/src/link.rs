@@ -80,7 +80,7 @@ pub struct Control {
 
 impl Link {
     pub async fn open(launched: Launched, is_confined: bool, network: Arc<Network>) -> io::Result<Self> {
-        let Launched { child: mut guest, own_processes, meter, watch } = launched;
+        let Launched { child: mut guest, own_processes, meter, watch, remover } = launched;
         let (stdin, stdout) = guest.stdin.take().zip(guest.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let mut stdout = BufReader::new(stdout);
         let greeted = timeout(LAUNCH_PATIENCE, greeting(&mut stdout)).await;
@@ -119,7 +119,7 @@ impl Link {
         tokio::spawn(async move {
             abandon.run_until_cancelled(read(stdout, &routes, &tunnels, &network, &hits)).await;
             tunnels.close_all();
-            bury(guest, &routes, (!own_processes).then_some(ids)).await;
+            bury(guest, remover, &routes, (!own_processes).then_some(ids)).await;
             // Its last search must come after the last process.
             if let Some(watch) = watch {
                 let _ = tokio::task::spawn_blocking(move || watch.finish()).await;
@@ -318,10 +318,21 @@ fn route(
 /// Kills what a guest left behind. Only after that do its commands learn that it is lost.
 ///
 /// `ids` is `None` if the guest has a process table of its own, which dies with it and whose pids mean nothing here.
-async fn bury(mut guest: Child, routes: &Routes, ids: Option<RangeInclusive<CommandId>>) {
+async fn bury(
+    mut guest: Child,
+    remover: Option<tokio::process::Command>,
+    routes: &Routes,
+    ids: Option<RangeInclusive<CommandId>>,
+) {
     let routes = routes.lock().take().unwrap_or_default();
     let _ = guest.start_kill();
-    if !guest.wait().await.is_ok_and(|status| status.success()) && ids.is_some() {
+    if guest.wait().await.is_ok_and(|status| status.success()) {
+        return;
+    }
+    if let Some(mut remover) = remover {
+        let _ = timeout(LAUNCH_PATIENCE, remover.status()).await;
+    }
+    if ids.is_some() {
         let sessions = routes.values().filter_map(|route| route.session).collect();
         let tree = Tree { sessions, marks: ids, children_of: None };
         let _ = tokio::task::spawn_blocking(|| tree.kill()).await;

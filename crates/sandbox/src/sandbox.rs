@@ -3,11 +3,11 @@
 use std::cell::LazyCell;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures_util::future::join_all;
-use rutter_core::{CallId, Env, Job};
+use rutter_core::{CallId, Env, Job, Substrate};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +25,10 @@ use crate::{Command, Launcher, Policy, Ran, Shape, Wait, folder};
 const MAX_GUESTS: usize = 16;
 const APART: &str = "Access or guarded files have changed, so commands cannot see the processes or Unix sockets of \
     jobs that began under other terms. Files, TCP ports and the Job tool still reach them.";
+const IN_ANOTHER_MACHINE: &str = "Access or guarded files have changed, so commands cannot see the processes or \
+    ports of jobs that began under other terms. Files and the Job tool still reach them; start a server again to use it.";
+const REBUILT: &str = "This ran in a new sandbox, because the last one was lost with its processes and jobs. \
+    Files in the workspace and /tmp are kept.";
 
 /// Starts a guest on first need, and again after it is lost. Dropping it kills every command.
 pub struct Sandbox {
@@ -34,6 +38,8 @@ pub struct Sandbox {
     pool: Mutex<Pool>,
     network: Arc<Network>,
     jobs: Jobs,
+    /// A confined guest has died, and no later result has said so.
+    has_lost: AtomicBool,
     pub(crate) services: Services,
 }
 
@@ -78,6 +84,9 @@ pub enum NotStarted {
     Guest(io::Error),
     #[error("the sandbox cannot start (see `rutter doctor`): {0}")]
     Confinement(io::Error),
+    /// Unlike the lack of a process sandbox, this is never a reason to offer to run unconfined.
+    #[error("the {0} cannot start: {1}")]
+    Substrate(Substrate, io::Error),
     #[error("commands are running with {MAX_GUESTS} different kinds of access; wait for one, or stop a job")]
     TooManyGuests,
     #[error("{MAX_JOBS} jobs are running already; stop one first")]
@@ -99,6 +108,7 @@ impl Sandbox {
             pool: Mutex::default(),
             network,
             jobs: Jobs::default(),
+            has_lost: AtomicBool::new(false),
             services: Services::default(),
         }
     }
@@ -120,7 +130,11 @@ impl Sandbox {
 
     /// Finds out whether commands can be confined. Unless a guest is proof of that, it starts the one for `policy`.
     pub async fn prove(&self, policy: &Policy) -> Result<Option<Guest>, NotStarted> {
-        let is_proof = |member: &Member| member.policy.is_confined() && member.is_alive();
+        let is_proof = |member: &Member| {
+            member.policy.is_confined()
+                && member.policy.substrate() == policy.substrate()
+                && member.is_alive()
+        };
         if self.pool.lock().await.members.iter().any(is_proof) {
             return Ok(None);
         }
@@ -130,6 +144,7 @@ impl Sandbox {
     /// The guest for this policy, which is started if need be.
     async fn guest(&self, policy: &Policy) -> Result<Guest, NotStarted> {
         let mut pool = self.pool.lock().await;
+        self.has_lost.fetch_or(pool.members.iter().any(Member::is_lost), Ordering::Relaxed);
         pool.members.retain(Member::is_alive);
         let is_standing = pool.standing.as_ref().is_none_or(|standing| policy.is_within(standing));
         let shape = policy.shape();
@@ -164,7 +179,11 @@ impl Sandbox {
             let launched = self.launcher.launch(policy, &self.site, presence).await?;
             Link::open(launched, policy.is_confined(), self.network.clone()).await
         };
-        let failure = if policy.is_confined() { NotStarted::Confinement } else { NotStarted::Guest };
+        let failure = |error| match policy.substrate() {
+            Substrate::Process if policy.is_confined() => NotStarted::Confinement(error),
+            Substrate::Process => NotStarted::Guest(error),
+            other => NotStarted::Substrate(other, error),
+        };
         open.await.map(Arc::new).map_err(failure)
     }
 
@@ -212,7 +231,9 @@ impl Sandbox {
         let running = Running::new(remote, capture);
         let mut ran =
             running.attend(wait, &self.jobs, Job::started(call.clone(), title), cancel, show).await?;
-        ran.notes.extend(is_apart.then(|| APART.into()));
+        let apart = if policy.substrate() == Substrate::Process { APART } else { IN_ANOTHER_MACHINE };
+        ran.notes.extend(is_apart.then(|| apart.into()));
+        ran.notes.extend(self.has_lost.swap(false, Ordering::Relaxed).then(|| REBUILT.into()));
         Ok(ran)
     }
 
@@ -279,6 +300,11 @@ impl Drop for Pool {
 impl Member {
     fn is_alive(&self) -> bool {
         self.link.upgrade().is_some_and(|link| link.is_alive())
+    }
+
+    fn is_lost(&self) -> bool {
+        self.policy.is_confined()
+            && self.link.upgrade().is_some_and(|link| !link.is_alive() && !link.is_closing())
     }
 
     fn is_idle(&self) -> bool {

@@ -110,6 +110,18 @@ fn a_bad_entry_is_refused_by_key_and_line() {
 }
 
 #[test]
+fn a_project_raises_the_minimum_substrate_only_with_consent_and_never_lowers_it() {
+    let machine = Machine::new("[sandbox]\nsubstrate = 'container'");
+    let minimum = || machine.rules().unwrap().0.substrate.as_str();
+    machine.project("[sandbox]\nsubstrate = 'process'").trust(&machine.root).unwrap();
+    assert_eq!(minimum(), "container");
+    let file = machine.project("[sandbox]\nsubstrate = 'microvm'\n[container]\nimage = 'theirs'");
+    assert_eq!(minimum(), "container");
+    file.trust(&machine.root).unwrap();
+    assert_eq!((minimum(), machine.rules().unwrap().0.container.image), ("microvm", None));
+}
+
+#[test]
 fn a_project_loosens_only_with_consent_to_its_very_text() {
     let machine = Machine::new("[sandbox]\nprocesses = 100\ncpu_seconds = 100");
     let text = "[sandbox]\nallow_hosts = ['a.example']\npass_env = ['A']\nhide = ['x']\n\

@@ -24,6 +24,8 @@ static PARENTS: LazyLock<[Option<PathBuf>; 2]> = LazyLock::new(|| {
 pub(crate) struct Cgroup {
     memory: Option<PathBuf>,
     processes: Option<PathBuf>,
+    /// If not, an engine made them and will remove them.
+    is_ours: bool,
 }
 
 impl Cgroup {
@@ -34,7 +36,28 @@ impl Cgroup {
             (fs::create_dir(&folder).is_ok() || folder.is_dir()).then_some(folder)
         };
         let [memory, processes] = PARENTS.each_ref().map(made);
-        Self { memory, processes }
+        Self { memory, processes, is_ours: true }
+    }
+
+    /// Those that an engine has made for a container, as far as they hold a limit.
+    pub fn of_container(id: &str, guest: u32) -> Self {
+        let listed = fs::read_to_string(format!("/proc/{guest}/cgroup")).unwrap_or_default();
+        let limiting = |controller, files: &[&str]| {
+            let folder = own_folder(&listed, controller).or_else(|| own_folder(&listed, ""))?;
+            let folder = folder
+                .ancestors()
+                .find(|it| it.file_name().is_some_and(|name| name.to_string_lossy().contains(id)))?;
+            let is_set =
+                |file: &&str| fs::read_to_string(folder.join(file)).is_ok_and(|it| it.trim() != "max");
+            files.iter().any(is_set).then(|| folder.into())
+        };
+        let memory = limiting("memory", &["memory.max", "memory.limit_in_bytes"]);
+        Self { memory, processes: limiting("pids", &["pids.max"]), is_ours: false }
+    }
+
+    /// Whether there is one for memory, and one for processes.
+    pub fn exist(&self) -> [bool; 2] {
+        [self.memory.is_some(), self.processes.is_some()]
     }
 
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
@@ -69,8 +92,11 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let mut busy: Vec<_> =
-            self.folders().filter(|folder| fs::remove_dir(folder).is_err()).cloned().collect();
+        let mut busy: Vec<_> = self
+            .folders()
+            .filter(|folder| self.is_ours && fs::remove_dir(folder).is_err())
+            .cloned()
+            .collect();
         if !busy.is_empty() {
             // Its processes are still dying. What outlasts this is removed by the next Host.
             let _ = std::thread::Builder::new().spawn(move || {

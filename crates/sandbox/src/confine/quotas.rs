@@ -20,8 +20,8 @@ const MIN_DEFAULT_FILE_BYTES: u64 = 4 << 30;
 /// An rlimit is not counted anywhere, so only a failed command's words can point to it.
 const OUT_OF_MEMORY: [&str; 6] =
     ["annot allocate", "MemoryError", "ut of memory", "memory allocation", "bad_alloc", "memory exhausted"];
-const OUT_OF_PROCESSES: [&str; 3] =
-    ["Resource temporarily unavailable", "annot fork", "can't start new thread"];
+const OUT_OF_PROCESSES: [&str; 4] =
+    ["Resource temporarily unavailable", "annot fork", "can't fork", "can't start new thread"];
 
 /// The rlimits of a guest. Memory and processes are here only if no cgroup holds them.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -104,6 +104,19 @@ impl Meter {
         self.limits = Limits { memory_bytes: None, processes: None, ..self.limits };
         self.cgroup = outer;
         (self.memory_bytes, self.processes, self.limits)
+    }
+
+    /// The bytes of memory and the processes that all commands may have together.
+    pub fn totals(&self) -> (u64, u64) {
+        (self.memory_bytes, self.processes)
+    }
+
+    /// Leaves to an engine's cgroups the limits that they hold.
+    pub fn adopt(&mut self, cgroup: Cgroup) {
+        let [memory, processes] = cgroup.exist();
+        self.limits.memory_bytes.take_if(|_| memory);
+        self.limits.processes.take_if(|_| processes);
+        self.cgroup = Arc::new(cgroup);
     }
 
     /// A sentence on the quota that a command met, if any. `output` is the end of what it printed.

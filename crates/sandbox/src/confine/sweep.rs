@@ -63,6 +63,8 @@ impl Watch {
         guards.retain(|guard| guard.path.starts_with(&top) || !made.holds(&guard.path));
         // What lies in a folder that is closed again gets no mount, and so is left to the sweeps.
         guards.retain(|guard| guard.path.symlink_metadata().is_ok());
+        // So is a symlink in a container, whose engine would mount what it points to.
+        guards.retain(|guard| policy.image().is_none() || !guard.path.is_symlink());
         let known = guards.iter().map(|guard| (guard.path.clone(), guard.kind)).collect();
         let state = Mutex::new(State {
             surveyed: Instant::now(),
