@@ -155,6 +155,7 @@ impl Guest {
         while let Some(request) = self.frames.decode(&mut self.unread)? {
             match request {
                 Request::Proxy => self.network = Some(Network::start(self.outbox.host.clone())?),
+                Request::Mirror(servers) => self.network.iter_mut().for_each(|it| it.mirror(&servers)),
                 Request::Tunnel(id, packet) => {
                     if let Some(network) = &self.network {
                         network.receive(id, packet);

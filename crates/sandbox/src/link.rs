@@ -162,6 +162,10 @@ impl Link {
         entrances.update(servers, &self.network, self.inwards.as_ref()).await;
     }
 
+    pub fn mirror_servers(&self) {
+        send(&self.requests, &Request::Mirror(self.network.servers()));
+    }
+
     pub async fn close(&self) {
         self.closing.store(true, Ordering::Relaxed);
         send(&self.requests, &Request::Shutdown);
@@ -290,12 +294,12 @@ async fn read(
                 }
             }
             News::Hits(told) => *hits.lock() = told,
-            // The proxy is the only place that a guest may connect to.
-            News::Tunnel(id, packet) => {
-                if let Some((tunnel, None)) = tunnels.receive(id, packet) {
-                    network.admit(tunnel);
-                }
-            }
+            // A guest may connect only to the proxy, and to the session's own servers.
+            News::Tunnel(id, packet) => match tunnels.receive(id, packet) {
+                Some((tunnel, None)) => network.admit(tunnel),
+                Some((tunnel, Some(server))) => network.bridge(tunnel, server),
+                None => {}
+            },
         }
     }
 }

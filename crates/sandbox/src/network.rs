@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rutter_core::Env;
@@ -25,7 +25,11 @@ pub struct Network {
     /// The latest, each once.
     denials: Mutex<VecDeque<(Instant, String)>>,
     slots: Arc<Semaphore>,
+    /// The way to each server of a confined job, for as long as it has an entrance.
+    servers: Mutex<BTreeMap<SocketAddr, Weak<Way>>>,
 }
+
+struct Way(Arc<Tunnels>);
 
 /// What the latest run has set.
 #[derive(Clone)]
@@ -38,7 +42,7 @@ pub struct Run {
 impl Network {
     pub fn new() -> Self {
         let slots = Arc::new(Semaphore::new(2 * MAX_TUNNELS));
-        Self { run: Mutex::default(), denials: Mutex::default(), slots }
+        Self { run: Mutex::default(), denials: Mutex::default(), slots, servers: Mutex::default() }
     }
 
     pub fn follow(&self, run: Option<Run>) {
@@ -64,6 +68,34 @@ impl Network {
             tokio::join!(serve, tunnel.carry(ours));
             drop(slot);
         });
+    }
+
+    pub fn servers(&self) -> Vec<SocketAddr> {
+        self.servers
+            .lock()
+            .iter()
+            .filter(|(_, way)| way.strong_count() > 0)
+            .map(|(server, _)| *server)
+            .collect()
+    }
+
+    /// Joins a connection from one guest to a job's server in another. It never touches the user's network.
+    pub fn bridge(&self, tunnel: Tunnel, server: SocketAddr) {
+        let way = self.servers.lock().get(&server).and_then(Weak::upgrade);
+        let (Some(way), Ok(slot)) = (way, self.slots.clone().try_acquire_owned()) else { return };
+        let onwards = way.0.open(Some(server));
+        tokio::spawn(async move {
+            let (near, far) = tokio::io::duplex(64 << 10);
+            tokio::join!(tunnel.carry(near), onwards.carry(far));
+            drop(slot);
+        });
+    }
+
+    fn way_to(&self, server: SocketAddr, tunnels: Arc<Tunnels>) -> Arc<Way> {
+        let (way, mut servers) = (Arc::new(Way(tunnels)), self.servers.lock());
+        servers.retain(|_, way| way.strong_count() > 0);
+        servers.insert(server, Arc::downgrade(&way));
+        way
     }
 
     fn note(&self, denial: String) {
@@ -99,7 +131,7 @@ pub struct Entrances(BTreeMap<SocketAddr, Entrance>);
 
 struct Entrance {
     address: SocketAddr,
-    _forwarding: Option<AbortOnDropHandle<()>>,
+    _forwarding: Option<(AbortOnDropHandle<()>, Arc<Way>)>,
 }
 
 impl Entrances {
@@ -121,7 +153,8 @@ impl Entrances {
                     let Some((listener, port)) = network.listen(server.port()).await else { continue };
                     let forwarding = tokio::spawn(tunnels.clone().forward(listener, Some(server)));
                     let address = (Ipv4Addr::LOCALHOST, port).into();
-                    Entrance { address, _forwarding: Some(AbortOnDropHandle::new(forwarding)) }
+                    let way = network.way_to(server, tunnels.clone());
+                    Entrance { address, _forwarding: Some((AbortOnDropHandle::new(forwarding), way)) }
                 }
             };
             self.0.insert(server, entrance);

@@ -54,6 +54,8 @@ pub enum Request {
     Resume,
     /// Asks for `Report::Servers`.
     FindServers(CommandId),
+    /// Listen at just these addresses, for the servers that have them in another machine of the session.
+    Mirror(Vec<SocketAddr>),
     Tunnel(TunnelId, Packet),
     /// TERM, then KILL, every process of this command.
     Stop(CommandId),

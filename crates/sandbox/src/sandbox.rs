@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rutter_core::{CallId, Env, Job, Substrate};
@@ -23,6 +24,7 @@ use crate::service::{Service, Services};
 use crate::{Command, Launcher, Policy, Ran, Shape, Wait, folder};
 
 const MAX_GUESTS: usize = 16;
+const NOTICE_TIME: Duration = Duration::from_secs(3);
 const APART: &str = "Access or guarded files have changed, so commands cannot see the processes or Unix sockets of \
     jobs that began under other terms. Files, TCP ports and the Job tool still reach them.";
 const IN_ANOTHER_MACHINE: &str = "Access or guarded files have changed, so commands cannot see the processes or \
@@ -195,6 +197,22 @@ impl Sandbox {
         command: Command,
     ) -> Result<Service, NotStarted> {
         self.services.hold(policy, (&self.dir, name), command, self.launch(policy)).await
+    }
+
+    /// Puts the servers that jobs now run on the service's loopback, unless it shares theirs.
+    /// A new server takes a moment to be noticed, so it waits a little for one on the `expected` port.
+    pub async fn share_servers(&self, service: &Service, expected: Option<u16>) {
+        if !service.is_apart() {
+            return;
+        }
+        let is_known = |port| self.network.servers().iter().any(|server| server.port() == port);
+        let noticed = async {
+            while self.jobs.running() > 0 && !expected.is_none_or(is_known) {
+                tokio::time::sleep(NOTICE_TIME / 50).await;
+            }
+        };
+        let _ = tokio::time::timeout(NOTICE_TIME, noticed).await;
+        service.mirror_servers();
     }
 
     /// Says whether there was any.

@@ -115,6 +115,15 @@ impl Pipes {
         let _ = self.0.errands.send(Errand::Interrupt);
     }
 
+    /// Whether it runs in a container or a microVM, and so has a loopback of its own.
+    pub(crate) fn is_apart(&self) -> bool {
+        self.0.policy.substrate() != rutter_core::Substrate::Process
+    }
+
+    pub(crate) fn mirror_servers(&self) {
+        let _ = self.0.errands.send(Errand::MirrorServers);
+    }
+
     /// Ends it with TERM and then KILL, and waits for that.
     pub async fn stop(&self) {
         self.end(Loss::Stopped).await;

@@ -28,7 +28,7 @@ pub type TunnelId = u64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Packet {
-    /// To a server in the guest, or with `None` to the Host's proxy.
+    /// To a server of the session, or with `None` to the Host's proxy.
     Open(Option<SocketAddr>),
     /// Empty at the end of the stream.
     Data(Bytes),
@@ -101,13 +101,18 @@ impl Tunnels {
             };
             let slot = self.slots.clone().acquire_owned().await;
             let _ = stream.set_nodelay(true);
-            let tunnel = self.add(self.next_id.fetch_add(2, Ordering::Relaxed));
-            (self.send)(tunnel.id, Packet::Open(target));
+            let tunnel = self.open(target);
             tokio::spawn(async move {
                 tunnel.carry(stream).await;
                 drop(slot);
             });
         }
+    }
+
+    pub fn open(self: &Arc<Self>, target: Option<SocketAddr>) -> Tunnel {
+        let tunnel = self.add(self.next_id.fetch_add(2, Ordering::Relaxed));
+        (self.send)(tunnel.id, Packet::Open(target));
+        tunnel
     }
 
     pub fn close_all(&self) {

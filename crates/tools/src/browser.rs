@@ -93,6 +93,7 @@ impl Call for BrowserCall {
         }
         let command = launch::command(program.as_deref(), context);
         let (service, loss) = service::hold(sandbox, context, &context.policy, "Chromium", command).await?;
+        sandbox.share_servers(&service, self.errand.own_port()).await;
         let browser = service.attached(|| Mutex::new(Browser::new(&context.call.to_string())));
         let mut browser = browser.lock().await;
 
@@ -121,6 +122,12 @@ impl Call for BrowserCall {
 }
 
 impl Errand {
+    /// The port of the session's own server that it opens.
+    fn own_port(&self) -> Option<u16> {
+        let Self::Navigate { url, .. } = self else { return None };
+        url.port_or_known_default().filter(|_| url.host_str().is_some_and(is_own))
+    }
+
     async fn run(
         &self,
         driver: &mut Driver<'_>,
@@ -153,10 +160,6 @@ impl Errand {
 
 /// The proxy is what enforces the policy. Asking first keeps a person's time out of the page's time to load.
 async fn await_leave(url: &Url, sandbox: &Sandbox, context: &Context) -> Result<(), BrowserError> {
-    let is_own = |host: &str| match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => address.is_loopback() || address.is_unspecified(),
-        Err(_) => host.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
-    };
     let host = url.host_str().filter(|host| context.policy.is_confined() && !is_own(host));
     let target = host.zip(url.port_or_known_default()).and_then(|(host, port)| Target::new(host, port));
     if let Some((target, gate)) = target.zip(sandbox.gate()) {
@@ -166,4 +169,11 @@ async fn await_leave(url: &Url, sandbox: &Sandbox, context: &Context) -> Result<
         }
     }
     Ok(())
+}
+
+fn is_own(host: &str) -> bool {
+    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.is_loopback() || address.is_unspecified(),
+        Err(_) => host.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+    }
 }

@@ -1,12 +1,14 @@
 //! A confined guest's end of the tunnels, which has a thread of its own.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use rutter_core::Env;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::HostPipe;
 use crate::protocol::{News, frame};
@@ -28,6 +30,8 @@ pub struct Network {
     runtime: Handle,
     tunnels: Arc<Tunnels>,
     proxy: String,
+    /// By where each listens, and the server that it stands for.
+    mirrors: BTreeMap<(SocketAddr, SocketAddr), AbortOnDropHandle<()>>,
 }
 
 impl Network {
@@ -47,7 +51,26 @@ impl Network {
         };
         let forwarding = tunnels.clone().forward(listener, None);
         std::thread::Builder::new().spawn(move || runtime.block_on(forwarding))?;
-        Ok(Self { runtime: handle, tunnels, proxy })
+        Ok(Self { runtime: handle, tunnels, proxy, mirrors: BTreeMap::new() })
+    }
+
+    /// An address that is taken is tried again the next time.
+    pub fn mirror(&mut self, servers: &[SocketAddr]) {
+        self.mirrors.retain(|(_, server), _| servers.contains(server));
+        let _inside = self.runtime.enter();
+        // A server that is found on IPv6 often takes IPv4 as well.
+        let places = |&server: &SocketAddr| {
+            [server, (Ipv4Addr::LOCALHOST, server.port()).into()].map(|it| (it, server))
+        };
+        for (place, server) in servers.iter().flat_map(places) {
+            if let Ok(listener) = TcpListener::bind(place)
+                && listener.set_nonblocking(true).is_ok()
+                && let Ok(listener) = tokio::net::TcpListener::from_std(listener)
+            {
+                let forwarding = self.runtime.spawn(self.tunnels.clone().forward(listener, Some(server)));
+                self.mirrors.insert((place, server), AbortOnDropHandle::new(forwarding));
+            }
+        }
     }
 
     pub fn receive(&self, id: TunnelId, packet: Packet) {

@@ -21,6 +21,7 @@ const MAX_UNREAD_BYTES: usize = 128 << 20;
 pub enum Errand {
     Write(Bytes),
     Interrupt,
+    MirrorServers,
     Notes { failed: bool, reply: oneshot::Sender<Vec<String>> },
     Pause(oneshot::Sender<()>),
     Resume,
@@ -92,6 +93,7 @@ impl Keeper {
         match errand {
             Errand::Write(bytes) => self.remote.control.write(bytes),
             Errand::Interrupt => self.remote.control.interrupt(),
+            Errand::MirrorServers => self.remote.control.link.mirror_servers(),
             Errand::Notes { failed, reply } => {
                 self.check().await;
                 if !self.shared.ending.is_cancelled() {

@@ -9,6 +9,7 @@ use std::{env, fs, thread};
 use rutter_testkit::{Call, Request, Step};
 use serde_json::{Value, json};
 
+use super::Bench;
 use crate::world::{World, assert_holds, bash, batch, until};
 
 fn program() -> String {
@@ -70,7 +71,8 @@ fn assert_results(world: &World, expected: &[&[&str]]) {
 #[test]
 #[ignore = "needs Chromium; run by scripts/substrates/browser"]
 fn a_form_on_the_sessions_own_server_is_filled_in_order_and_sent() {
-    let world = World::new();
+    // The check also runs this one in a container, which its settings ask for.
+    let world = Bench::new("process", &env::var("RUTTER_TEST_SANDBOX").unwrap_or_default()).world;
     use_program(&world, &program());
     let fill = Step::computed(|request| {
         batch([
