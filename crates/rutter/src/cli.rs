@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use rutter_core::text::UnknownWord;
-use rutter_core::{Substrate, CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId};
+use rutter_core::{CallId, Decision, Digest, Effort, Grant, Mode, Seq, SessionId, Substrate};
 
 use crate::surroundings::Reach;
 use crate::{gui, host, jobs, library, mcp, models, profiles, service, setup, token, trust, tui, undo};

@@ -210,7 +210,7 @@ suite!(microvm);
 #[test]
 #[ignore = "needs podman; run by scripts/check-substrates"]
 fn container_commands_have_the_image_and_the_session_keeps_it() {
-    let mut bench = Bench::new("container", "processes = 40");
+    let mut bench = Bench::new("container", "processes = 500");
     bench.world.env.insert("LAPTOP_ONLY", "1".into());
     let look = || {
         bash(
@@ -220,11 +220,11 @@ fn container_commands_have_the_image_and_the_session_keeps_it() {
     let session = bench.world.turn(&["--substrate", "container"], [look().into(), Step::from("ok")]);
     let [first] = bench.last_results();
     assert_holds(&first, &["/bin yes none sh\n"]);
-    let flood = bash("for i in $(seq 80); do sleep 5 & done; wait");
+    let flood = bash("for i in $(seq 600); do sleep 20 & done; wait");
     bench.world.turn(&["--session", &session], [look().into(), flood.into(), Step::from("ok")]);
     let [_, second, flood] = bench.last_results();
     assert_eq!(first, second);
-    assert_holds(&flood, &["limit of 40 processes"]);
+    assert_holds(&flood, &["limit of 500 processes"]);
 }
 
 #[test]
