@@ -9,7 +9,7 @@ use super::pipe::MAX_MESSAGE_BYTES;
 pub enum BrowserError {
     #[error(
         "Chromium was not found where this session's commands run. The user can install it (on Debian, \
-         `apt install chromium-headless-shell`; for a container or a microVM, in its image), or name it as \
+         `apt install chromium-headless-shell`; for a container, in its image), or name it as \
          `[browser] program` in Rutter's config.toml."
     )]
     Missing,
