@@ -1,5 +1,6 @@
 // Runs in the page, on the node of a reference, and readies it for an action. It returns the element to
 // go on with, null if the node is gone, true if the action is complete, or the reason why it cannot be done.
+// biome-ignore lint/correctness/noUnusedVariables: Chromium calls it.
 function ready(action, text) {
   const element = this.nodeType === Node.ELEMENT_NODE ? this : (this.parentElement ?? this.parentNode?.host);
   if (!this.isConnected || !element) return null;
@@ -35,7 +36,8 @@ function ready(action, text) {
 
   if (action === "type" && element.localName === "select") {
     const options = [...element.options].filter((it) => !it.matches(":disabled"));
-    const option = options.find((it) => it.label.trim() === text.trim()) ?? options.find((it) => it.value === text);
+    const option =
+      options.find((it) => it.label.trim() === text.trim()) ?? options.find((it) => it.value === text);
     if (!option) return "has no such option to choose";
     element.focus();
     option.selected = !(element.multiple && option.selected);
@@ -44,7 +46,8 @@ function ready(action, text) {
 
   const type = element.localName === "input" ? element.type : "";
   if (action === "type") {
-    const isField = element.matches("input, textarea") && !/button|submit|reset|image|check|radio|file/.test(type);
+    const isField =
+      element.matches("input, textarea") && !/button|submit|reset|image|check|radio|file/.test(type);
     if (!isField && !element.isContentEditable) return "takes no text";
     if (element.readOnly) return "is read-only";
   }
@@ -59,7 +62,8 @@ function ready(action, text) {
   if (/date|time|month|week|color|range/.test(type)) {
     const trial = element.cloneNode();
     trial.value = text;
-    if (trial.value !== text.toLowerCase() && trial.value !== text) return `takes no such ${type}; use HTML's format`;
+    if (trial.value !== text.toLowerCase() && trial.value !== text)
+      return `takes no such ${type}; use HTML's format`;
     Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, "value").set.call(element, text);
     return announce();
   }
