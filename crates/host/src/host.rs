@@ -86,7 +86,12 @@ impl Host {
     }
 
     pub(crate) fn status(&self) -> HostStatus {
-        HostStatus { running_turns: self.turns.len(), ..self.identity.clone() }
+        let running_turns = self.loaded_slots().iter().filter(|slot| slot.has_running_turn()).count();
+        HostStatus { running_turns, ..self.identity.clone() }
+    }
+
+    fn loaded_slots(&self) -> Vec<Arc<Slot>> {
+        self.slots.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn in_use(&self) -> InUse {
@@ -114,7 +119,7 @@ impl Host {
 
     /// Ends the jobs that have outlived their turns, in good order.
     pub(crate) async fn stop_jobs(&self) {
-        let slots: Vec<_> = self.slots.lock().values().filter_map(Weak::upgrade).collect();
+        let slots = self.loaded_slots();
         futures_util::future::join_all(slots.iter().map(|slot| slot.sandbox.shutdown())).await;
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rutter_core::{Interruption, Seq, SessionId};
+use rutter_core::{Interruption, Seq, Session, SessionId};
 use rutter_protocol::{Caller, Code, RpcError};
 use rutter_runtime::{Budget, Feed, Journal, Place};
 use rutter_sandbox::Sandbox;
@@ -28,6 +28,8 @@ pub(crate) struct Slot {
     pub(crate) folder: PathBuf,
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) drivers: TaskTracker,
+    /// The latest run's, for those who cannot wait for the desk.
+    driven: parking_lot::Mutex<Weak<Journal>>,
     /// Set by its supervisor's run, if it is a task.
     pub(crate) family_budget: parking_lot::Mutex<Option<Arc<Budget>>>,
     pub(crate) snapshots: Arc<Snapshots>,
@@ -63,6 +65,7 @@ impl Slot {
             sandbox: Arc::new(Sandbox::new(host.launcher.clone(), folder.clone())),
             folder,
             drivers: TaskTracker::new(),
+            driven: Default::default(),
             family_budget: Default::default(),
             snapshots: host.snapshots.clone(),
             kept: Mutex::default(),
@@ -88,6 +91,12 @@ impl Slot {
         Ok(Desk { slot: self, journal, run_over, kept })
     }
 
+    /// A driver outlasts its turn for as long as the sandbox takes to end.
+    pub(crate) fn has_running_turn(&self) -> bool {
+        let journal = self.driven.lock().upgrade();
+        !self.drivers.is_empty() && journal.is_some_and(|journal| journal.read(Session::is_running))
+    }
+
     /// For a turn that ended while no run was there to do this.
     pub(crate) async fn stop_jobs_unless_kept(self: &Arc<Self>) {
         if let Ok(desk) = self.open().await
@@ -102,6 +111,7 @@ impl Desk<'_> {
     /// Waits for the last run to be over. Returns the new one's `run_over` and `superseded`.
     pub(crate) async fn begin_run(&mut self, caller: Caller) -> (CancellationToken, CancellationToken) {
         self.run_over.cancelled().await;
+        *self.slot.driven.lock() = Arc::downgrade(&self.journal);
         std::mem::take(&mut self.kept.superseded).cancel();
         self.run_over = CancellationToken::new();
         (self.kept.run_over, self.kept.caller) = (Some(self.run_over.clone()), Some(caller));

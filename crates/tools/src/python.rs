@@ -120,13 +120,19 @@ impl Call for Cell {
         let printed = excerpt(&python.printed(&show));
         let mut output = match (&reply, cut_short) {
             (Some(_), None) if ok => Output::ok(printed),
+            // A script would take the traceback for the value.
+            (Some(_), None) if context.is_nested() => Output::error(printed),
             (Some(_), None) => Output { status: CallStatus::Unsuccessful, ..Output::ok(printed) },
             (reply, cut_short) => {
                 let cause = failure(reply.is_some(), cut_short, loss);
                 Output::error(format!("{cause}. Output so far:\n{printed}"))
             }
         };
-        for (number, bytes) in (1..).zip(reply.map(|reply| reply.images).unwrap_or_default()) {
+        let mut images = reply.map(|reply| reply.images).unwrap_or_default();
+        if context.is_nested() && !std::mem::take(&mut images).is_empty() {
+            notes.push("A script cannot show an image. To see it, call Python directly.".into());
+        }
+        for (number, bytes) in (1..).zip(images) {
             match fit(bytes).await {
                 Ok(Picture { bytes, media_type, .. }) => {
                     let size = bytes.len() as u64;
@@ -180,6 +186,10 @@ impl Cell {
                 " The earlier one's variables and imports were gone before this call: {loss}. Files remain."
             )
         });
+        // A script parses what the cell printed.
+        if gone.is_none() && context.is_nested() {
+            return Ok((python, Vec::new()));
+        }
         Ok((python, vec![format!("Started {greeting}.{}", gone.unwrap_or_default())]))
     }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use rutter_testkit::{Call, Step};
 use serde_json::json;
 
+use crate::graph::{SUPERVISOR, play, results, submit, task, wait};
 use crate::world::{KEY, World, assert_holds, bash, batch, until};
 
 const GONE: &str = "variables and imports were gone";
@@ -177,6 +178,42 @@ fn the_workspaces_python_comes_first_and_none_is_an_error() {
         &turn(&world, &[], [cell("1")]).1[0],
         &["Error: Python did not start", "There is no Python"],
     );
+}
+
+#[test]
+#[ignore = "needs Python and the sandbox"]
+fn a_script_takes_its_place_among_cells_and_gets_plain_text_or_an_error() {
+    let world = World::new();
+    let exec = |code: &str| Call::new("exec", json!({"code": code}));
+    let append = |n| exec(&format!("await tools.Python({{code: 'seen.append({n})'}})"));
+    let slow = cell("import time; time.sleep(0.5); seen = [1]");
+    let steps = [batch([slow, append(2), cell("seen.append(3)"), append(4), cell("seen")])];
+    world.turn(&[], script(steps));
+    assert_eq!(last_results(&world), ["[1, 2, 3, 4]"]);
+
+    let calls = [
+        exec("return JSON.parse(await tools.Python({code: '[6 * 7]'}))[0]"),
+        exec("try { await tools.Python({code: '1 / 0'}) } catch (error) { return 'threw ' + error }"),
+        exec(r#"return tools.Python({code: "type('P', (), {'_repr_png_': lambda _: b'png'})()"})"#),
+    ];
+    let (_, [parsed, raised, image]) = turn(&world, &[], calls);
+    assert_eq!(parsed, "42");
+    assert_holds(&raised, &["threw", "ZeroDivisionError"]);
+    assert_holds(&image, &["A script cannot show an image"]);
+}
+
+#[test]
+#[ignore = "needs Python and the sandbox"]
+fn each_task_has_its_own_python_with_its_own_access() {
+    let world = World::new();
+    let reader = json!({"id": "reader", "prompt": "job:reader", "access": "read"});
+    let write = || script([cell("open('made', 'w').write('new')")]);
+    let supervise = vec![submit(&[task("writer", &[]), reader]).into(), wait().into(), "ok".into()];
+    play(&world, [(SUPERVISOR, supervise), ("writer", write()), ("reader", write())]);
+    world.turn(&["--graph"], []);
+    assert_holds(&results(&world, "writer")[1], &["3\n[Started Python"]);
+    assert_holds(&results(&world, "reader")[1], &["Read-only file system"]);
+    assert_eq!(world.read("made"), None);
 }
 
 #[test]

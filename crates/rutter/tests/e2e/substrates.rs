@@ -228,6 +228,20 @@ fn container_commands_have_the_image_and_the_session_keeps_it() {
 }
 
 #[test]
+#[ignore = "needs podman; run by scripts/check-substrates"]
+fn container_has_only_the_identity_of_the_git_config_and_its_end_is_no_running_turn() {
+    let bench = Bench::new("container", "");
+    let world = &bench.world;
+    let config = "[user]\nname = A \\\"B\\\"\n[http]\nextraHeader = classified\n[include]\npath = more\n";
+    world.write("../home/.gitconfig", config);
+    world.write("../home/more", "[user]\nemail = a@example.com\n");
+    let [seen] = bench.results(&[], [bash("cat ~/.config/git/config ~/.gitconfig")]);
+    assert_eq!(seen, "[user]\n\tname = \"A \\\"B\\\"\"\n\temail = \"a@example.com\"");
+    let stopped = world.rutter(&["host", "stop"]).exits(0);
+    assert!(!stopped.stderr.contains("interrupted"), "{}", stopped.stderr);
+}
+
+#[test]
 fn a_missing_substrate_stops_the_turn_and_full_mode_cannot_lift_a_minimum() {
     let mut bench = Bench::new("container", "substrate = 'container'");
     bench.world.env.insert("PATH", bench.world.workspace.clone().into());

@@ -22,6 +22,7 @@ pub(super) struct Contained {
     inodes: Vec<(OsString, u64)>,
     lock: OsString,
     home: OsString,
+    git_config: String,
 }
 
 impl Plan {
@@ -39,10 +40,11 @@ impl Plan {
         policy: &Policy,
         layers: Vec<(OsString, Layer)>,
         inodes: Vec<(OsString, u64)>,
+        git_config: String,
         meter: &Meter,
     ) {
         let (lock, home) = (folder::lock(policy.session()).into(), policy.container_home().into());
-        let contained = Some(Contained { inodes, lock, home });
+        let contained = Some(Contained { inodes, lock, home, git_config });
         *self = Self { layers, limits: meter.limits(), contained, ..Self::default() };
     }
 }
@@ -52,7 +54,10 @@ pub(super) fn is_in_container() -> bool {
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn confine(plan: &Plan, Contained { inodes, lock, home }: &Contained) -> io::Result<()> {
+pub(super) fn confine(
+    plan: &Plan,
+    Contained { inodes, lock, home, git_config }: &Contained,
+) -> io::Result<()> {
     use std::fs::{self, File};
     use std::os::fd::IntoRawFd;
 
@@ -87,8 +92,23 @@ pub(super) fn confine(plan: &Plan, Contained { inodes, lock, home }: &Contained)
     landlock::restrict(plan, abi)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     seccomp::install(landlock::guards_sockets(abi))?;
-    let _ = fs::create_dir_all(home);
+    let _ = furnish(home.as_ref(), git_config);
     Ok(())
+}
+
+/// Commands write the home folder, so this waits until the guest is confined. The config goes in the file that git
+/// ranks lowest of the user's: a repository's own identity wins, as it would not over a variable.
+#[cfg(target_os = "linux")]
+fn furnish(home: &Path, git_config: &str) -> io::Result<()> {
+    use std::fs;
+
+    let folder = home.join(".config/git");
+    fs::create_dir_all(&folder)?;
+    // Without this one, `git config --global` would write to the file that is replaced.
+    let _ = fs::File::create_new(home.join(".gitconfig"));
+    let draft = folder.join(format!("{:016x}", fastrand::u64(..)));
+    fs::write(&draft, git_config)?;
+    fs::rename(draft, folder.join("config"))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -7,8 +7,9 @@ use rutter_core::{Env, Mode, Substrate};
 
 use super::{Ground, Policy, within};
 
-/// The starts of the names of the variables that an engine finds its settings and its service by.
-const ENGINE_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "XDG_", "DBUS_", "DOCKER_", "CONTAINERS_"];
+/// The starts of the names of the variables that an engine, or git, finds its settings and its service by.
+const ENGINE_VARIABLES: [&str; 8] =
+    ["PATH", "HOME", "USER", "XDG_", "DBUS_", "DOCKER_", "CONTAINERS_", "GIT_CONFIG_GLOBAL"];
 
 pub(super) fn engine_variables(env: &Env) -> Env {
     env.0.iter().filter(|(name, _)| ENGINE_VARIABLES.iter().any(|start| name.starts_with(start))).collect()

@@ -1,6 +1,7 @@
 //! A guest in an OCI image, on the stdin and stdout of `podman run` or `docker run`.
 
 mod engine;
+mod identity;
 mod mounts;
 
 use std::ffi::OsString;
@@ -65,6 +66,7 @@ pub(crate) async fn launch(policy: &Policy, _presence: File) -> io::Result<Launc
             Plan::make(surveyed.clone(), &OnceLock::from(Arc::new(Cgroup::default())))?;
         io::Result::Ok((Mounts::of(&surveyed, &plan)?, plan, meter, watch))
     });
+    let git_config = identity::git_config(policy).await;
     let (mounts, mut plan, mut meter, watch) = survey.await??;
 
     let name = format!("rutter-{}-{:016x}", std::process::id(), fastrand::u64(..));
@@ -89,7 +91,7 @@ pub(crate) async fn launch(policy: &Policy, _presence: File) -> io::Result<Launc
         hear(&mut child, confine::ARRIVED).await?;
         let (id, pid) = engine.identify(&name).await?;
         meter.adopt(Cgroup::of_container(&id, pid));
-        plan.for_container(policy, mounts.layers(), mounts.inodes(), &meter);
+        plan.for_container(policy, mounts.layers(), mounts.inodes(), git_config, &meter);
         hand_over(&mut child, &plan).await
     });
     if let Err(error) = settled.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
