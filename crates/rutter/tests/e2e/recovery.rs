@@ -225,7 +225,7 @@ fn host_stop_settles_a_running_command_so_that_no_person_is_needed() {
     let command = Lingerer::prepare(&world);
     let (client, session) = world.begin(&[], steps![bash(&format!("echo so-far; {}", Lingerer::COMMAND))]);
     command.await_start(&world);
-    world.rutter(&["host", "stop"]).exits(0);
+    assert_holds(&world.rutter(&["host", "stop"]).exits(0).stderr, &["running turns were interrupted"]);
     assert_holds(&client.wait().exits(1).stderr, &["stopped", &format!("rutter resume {session}")]);
     command.await_death();
     assert_eq!((world.host_pid(), world.status(&session)), (None, "interrupted".into()));

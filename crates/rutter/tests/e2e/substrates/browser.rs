@@ -199,3 +199,20 @@ fn a_missing_chromium_says_what_to_install() {
     world.turn(&["--mode", "full"], [search().into(), calls.into(), "ok".into()]);
     assert_results(&world, &[&["Error: Chromium was not found", "apt install"], &["Error: the url must"]]);
 }
+
+#[test]
+#[ignore = "needs Chromium; run by scripts/substrates/browser"]
+fn a_script_in_a_read_only_session_reads_a_page_but_no_hidden_file() {
+    let world = Bench::new("process", "hide = ['private.txt']").world;
+    use_program(&world, &program());
+    world.write("page.html", "<h1>Landfall</h1>");
+    world.write("private.txt", "classified");
+    let exec = |name: &str| {
+        let url = format!("file://{}/{name}", world.workspace.display());
+        Call::new("exec", json!({"code": format!("return tools.BrowserNavigate({})", json!({"url": url}))}))
+    };
+    let steps = [search().into(), exec("private.txt").into(), exec("page.html").into(), "ok".into()];
+    world.turn(&["--mode", "read-only"], steps);
+    assert_results(&world, &[&["heading \"Landfall\""]]);
+    assert!(!world.last_request().results().concat().contains("classified"));
+}
