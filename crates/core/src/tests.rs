@@ -11,6 +11,7 @@ fn settings() -> Settings {
         ask: true,
         keep_jobs: false,
         graph: GraphUse::Deferred,
+        substrate: Default::default(),
         context_window: 100_000,
         price: None,
         date: "2030-01-01".into(),
