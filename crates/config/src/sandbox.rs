@@ -19,8 +19,9 @@ use crate::presets::PRESETS;
 use crate::{Config, ConfigError, McpServer, PROJECT_CONFIG, PROJECT_MCP, ProjectFile, Provider, files};
 
 const KEYS: &str = "allow_hosts, allow_private_hosts, allow_read, allow_write, allow_commands, \
-                    allow_tools, hide, pass_env, memory_mb, processes, cpu_seconds, file_size_mb, substrate";
-pub(crate) const QUOTAS: [&str; 4] = ["memory_mb", "processes", "cpu_seconds", "file_size_mb"];
+                    allow_tools, hide, pass_env, memory_mb, processes, cpu_seconds, file_size_mb, disk_mb, \
+                    substrate";
+pub(crate) const QUOTAS: [&str; 5] = ["memory_mb", "processes", "cpu_seconds", "file_size_mb", "disk_mb"];
 const MAX_QUOTA: u64 = 1_000_000_000;
 const MAX_PROCESSES: u64 = 4_194_304;
 const MAX_COMPLAINTS: usize = 8;
@@ -74,6 +75,7 @@ impl Settings {
                 "processes" => self.quotas.processes = Some(field.count(MAX_PROCESSES)?),
                 "cpu_seconds" => self.quotas.cpu_time = Some(Duration::from_secs(field.count(MAX_QUOTA)?)),
                 "file_size_mb" => self.quotas.file_bytes = Some(field.count(MAX_QUOTA)? << 20),
+                "disk_mb" => self.quotas.disk_bytes = Some(field.count(MAX_QUOTA)? << 20),
                 key => match entries::grant_parser(key) {
                     Some(parse) => self.grants.extend(field.list(parse)?),
                     None if unknown.len() < MAX_COMPLAINTS => unknown.push(field.unknown(KEYS)),
@@ -115,7 +117,8 @@ impl Settings {
         let withheld = quota(&mut own.memory_bytes, theirs.memory_bytes, trusted)
             | quota(&mut own.processes, theirs.processes, trusted)
             | quota(&mut own.cpu_time, theirs.cpu_time, trusted)
-            | quota(&mut own.file_bytes, theirs.file_bytes, trusted);
+            | quota(&mut own.file_bytes, theirs.file_bytes, trusted)
+            | quota(&mut own.disk_bytes, theirs.disk_bytes, trusted);
         self.hide.extend(project.hide);
         if !trusted {
             return withheld

@@ -3,6 +3,7 @@
 mod cgroup;
 mod closed;
 mod contained;
+mod disk;
 #[cfg(target_os = "linux")]
 pub(crate) mod export;
 #[cfg(target_os = "linux")]
@@ -31,11 +32,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cgroup::Cgroup;
 pub(crate) use self::contained::{ARRIVED, IN_CONTAINER, fit_to_image};
+pub(crate) use self::disk::DiskQuota;
 #[cfg(target_os = "linux")]
 use self::linux as system;
 pub(crate) use self::made::Made;
 pub(crate) use self::quotas::Limits;
-pub(crate) use self::quotas::Meter;
+pub(crate) use self::quotas::{Meter, quota_note};
 #[cfg(target_os = "macos")]
 use self::seatbelt as system;
 pub(crate) use self::sweep::Watch;
@@ -77,7 +79,7 @@ impl Plan {
             File::open(&folder)?.set_modified(std::time::SystemTime::now())?;
         }
         let cgroup = cgroup.get_or_init(|| Arc::new(Cgroup::create()));
-        let meter = Meter::new(policy.rules().quotas, policy.workspace(), cgroup.clone());
+        let meter = Meter::new(&policy, cgroup.clone());
         let (watch, guards) = Watch::begin(policy.clone(), cache_in_use);
         let layers = policy.layers(&guards);
         let plan = Self {

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
-use crate::confine::{Meter, Watch};
+use crate::confine::{DiskQuota, Meter, Watch, quota_note};
 use crate::launcher::Launched;
 use crate::network::{Entrances, Network};
 use crate::protocol::{Command, CommandId, Exit, Frames, GREETING, News, Report, Request, frame};
@@ -68,6 +68,9 @@ pub struct Remote {
     began: SystemTime,
     /// When the last notes were taken.
     noted: Instant,
+    disk: Option<Arc<Mutex<DiskQuota>>>,
+    /// The disk quota for which it was stopped.
+    overran: Option<u64>,
 }
 
 /// What the Host can ask about one command.
@@ -155,7 +158,14 @@ impl Link {
         let (began, noted) = (SystemTime::now(), Instant::now());
         self.watch.iter().for_each(|watch| watch.command_began(began));
         let _ = self.requests.send(request);
-        Ok(Remote { reports, began, noted, control: Control { link: self, has_terminal, id } })
+        Ok(Remote {
+            reports,
+            began,
+            noted,
+            disk: None,
+            overran: None,
+            control: Control { link: self, has_terminal, id },
+        })
     }
 
     pub async fn open_entrances(&self, entrances: &mut Entrances, servers: &[SocketAddr]) {
@@ -191,6 +201,8 @@ impl Remote {
         let link = &self.control.link;
         let mut notes = link.network.denials_since(std::mem::replace(&mut self.noted, Instant::now()));
         notes.extend(link.meter.as_ref().zip(exit).and_then(|(meter, exit)| meter.met(exit, output)));
+        let disk = self.overran.take().map(|bytes| format!("disk limit of {} MiB", bytes >> 20));
+        notes.extend(disk.map(|quota| quota_note("was stopped at", &quota)));
         if let Some(watch) = link.watch.clone() {
             let began = self.began;
             notes.extend(watch.grants_wanted(output));
@@ -207,6 +219,16 @@ impl Remote {
         if let Some(watch) = self.control.link.watch.clone() {
             let _ =
                 tokio::task::spawn_blocking(move || watch.settle(since..until, has_run, is_thorough)).await;
+        }
+    }
+
+    /// Stops the command if the guest has outgrown its disk quota.
+    pub async fn enforce_disk_quota(&mut self) {
+        let Some(meter) = &self.control.link.meter else { return };
+        let disk = self.disk.get_or_insert_with(|| Arc::new(Mutex::new(meter.disk.clone()))).clone();
+        if let Ok(Some(bytes)) = tokio::task::spawn_blocking(move || disk.lock().overrun()).await {
+            self.overran = Some(bytes);
+            self.control.stop();
         }
     }
 

@@ -43,4 +43,6 @@ pub struct Quotas {
     /// The processor time of one process.
     pub cpu_time: Option<Duration>,
     pub file_bytes: Option<u64>,
+    /// What the commands of one guest may add to a file system.
+    pub disk_bytes: Option<u64>,
 }

@@ -22,6 +22,7 @@ const FIRST_FLUSH: Duration = Duration::from_millis(10);
 const LINGER: Duration = Duration::from_millis(50);
 /// A guest that takes longer to say what is left of an ended command is stuck.
 const VERDICT_PATIENCE: Duration = Duration::from_mins(1);
+const DISK_CHECK: Duration = Duration::from_millis(500);
 /// How long a silent job is watched for an early failure.
 const FIRST_WORDS: Duration = Duration::from_millis(500);
 
@@ -180,11 +181,16 @@ impl Running {
     /// Takes in reports until the last one, until `enough`, or for `limit`.
     async fn follow(&mut self, limit: Duration, show: Show<'_>, enough: fn(&Self) -> bool) {
         let mut expired = std::pin::pin!(tokio::time::sleep(limit));
+        let mut next_disk_check = Instant::now() + DISK_CHECK;
         while self.end.is_none() && !enough(self) {
             // In this order, or a flood would put off its own timeout.
             tokio::select! {
                 biased;
                 () = &mut expired => return,
+                () = sleep_until(next_disk_check) => {
+                    self.remote.enforce_disk_quota().await;
+                    next_disk_check = Instant::now() + DISK_CHECK;
+                }
                 () = sleep_until(self.next_flush), if self.capture.has_news() => {
                     let pause = self.capture.flush(show);
                     self.next_flush = Instant::now() + pause;

@@ -26,6 +26,13 @@ const SUBJECTS = new Map([
   ["Tasks", []],
   ["exec", []],
   ["Python", ["code"]],
+  ["BrowserNavigate", ["url"]],
+  ["BrowserSnapshot", []],
+  ["BrowserClick", ["ref"]],
+  ["BrowserType", ["ref", "text"]],
+  ["BrowserKey", ["key", "ref"]],
+  ["BrowserScreenshot", []],
+  ["BrowserConsole", []],
 ]);
 
 export interface Description {

@@ -112,6 +112,7 @@ const english = {
     processes: ["Processes", "8192"],
     cpu_seconds: ["Processor time (seconds)", "4 hours a core"],
     file_size_mb: ["File size (MiB)", "Half the disk"],
+    disk_mb: ["Disk space (MiB)", "90% of what is free"],
   },
   wholeNumber: "Enter a whole number of up to nine digits.",
 
@@ -238,6 +239,7 @@ export const t = strings(english, {
     processes: ["进程数", "8192"],
     cpu_seconds: ["处理器时间（秒）", "每核 4 小时"],
     file_size_mb: ["文件大小（MiB）", "磁盘的一半"],
+    disk_mb: ["磁盘空间（MiB）", "可用空间的 90%"],
   },
   wholeNumber: "请输入不超过九位的整数。",
 

@@ -55,7 +55,8 @@ fn every_key_becomes_a_rule() {
         memory_mb = 1
         processes = 2
         cpu_seconds = 3
-        file_size_mb = 4"#,
+        file_size_mb = 4
+        disk_mb = 5"#,
     );
     let hosts = ["a.example", "b.example:443", "*.c.example:8080", "[::1]"].map(|host| Host(host.into()));
     let others = [
@@ -76,6 +77,7 @@ fn every_key_becomes_a_rule() {
             processes: Some(2),
             cpu_time: Some(Duration::from_secs(3)),
             file_bytes: Some(4 << 20),
+            disk_bytes: Some(5 << 20),
         },
         reserved_ports: vec![9, 1234, 8000, 8080, 11434],
         ..Rules::default()

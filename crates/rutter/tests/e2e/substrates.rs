@@ -158,6 +158,15 @@ fn quotas(substrate: &'static str) {
     assert_eq!(cpu, "20");
 }
 
+fn disk(substrate: &'static str) {
+    let bench = Bench::new(substrate, "disk_mb = 8");
+    let fill = "n=0; while [ $n -lt 200 ]; do n=$((n+1)); busybox dd if=/dev/urandom of=/tmp/f$n bs=1M count=4 2>/dev/null; \
+                sleep 0.1; done";
+    let [filled, cleaned] = bench.results(&[], [bash(fill), bash("rm /tmp/f*; sleep 1.2; echo clean")]);
+    assert_holds(&filled, &["disk limit of 8 MiB"]);
+    assert_eq!(cleaned, "clean");
+}
+
 fn kill_and_rebuild(substrate: &'static str) {
     let bench = Bench::new(substrate, "");
     let steps = [bash(LINGER).into(), bash("cat /tmp/kept").into(), Step::from("ok")];
@@ -190,7 +199,7 @@ fn gone_with_the_host(substrate: &'static str) {
 
 macro_rules! suite {
     ($substrate:ident) => {
-        suite!($substrate: output_and_timeout, confinement, network, quotas, kill_and_rebuild, gone_with_the_host);
+        suite!($substrate: output_and_timeout, confinement, network, quotas, disk, kill_and_rebuild, gone_with_the_host);
     };
     ($substrate:ident: $($test:ident),+) => {
         mod $substrate {

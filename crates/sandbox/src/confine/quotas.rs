@@ -1,6 +1,5 @@
 //! How much a session's commands may use, and which limit one of them met.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -8,8 +7,8 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use super::Cgroup;
-use crate::{Exit, Quotas};
+use super::{Cgroup, DiskQuota};
+use crate::{Exit, Policy};
 
 const DEFAULT_PROCESSES: u64 = 8192;
 const DEFAULT_CPU_SECONDS_PER_CORE: u64 = 4 * 3600;
@@ -58,13 +57,15 @@ pub(crate) struct Meter {
     processes: u64,
     limits: Limits,
     cgroup: Arc<Cgroup>,
+    pub disk: DiskQuota,
     /// The hits of a cgroup that only the guest can see.
     pub told: Arc<Mutex<[u64; 2]>>,
     reported: Mutex<[u64; 2]>,
 }
 
 impl Meter {
-    pub(super) fn new(quotas: Quotas, workspace: &Path, cgroup: Arc<Cgroup>) -> Self {
+    pub(super) fn new(policy: &Policy, cgroup: Arc<Cgroup>) -> Self {
+        let (quotas, workspace) = (policy.rules().quotas, policy.workspace());
         // SAFETY: it takes no pointer.
         let pages = u64::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }).unwrap_or(u64::MAX);
         // SAFETY: as above.
@@ -87,6 +88,7 @@ impl Meter {
             memory_bytes,
             processes,
             limits,
+            disk: DiskQuota::new(policy),
             told: Arc::default(),
             reported: Mutex::new(cgroup.hits()),
             cgroup,
@@ -146,10 +148,12 @@ impl Meter {
         } else {
             return None;
         };
-        Some(format!(
-            "It {how} the sandbox's {quota}. A person can raise that under [sandbox] in config.toml."
-        ))
+        Some(quota_note(how, &quota))
     }
+}
+
+pub(crate) fn quota_note(how: &str, quota: &str) -> String {
+    format!("It {how} the sandbox's {quota}. A person can raise that under [sandbox] in config.toml.")
 }
 
 impl fmt::Display for Meter {

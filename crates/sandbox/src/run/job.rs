@@ -24,7 +24,10 @@ pub async fn follow(jobs: Jobs, id: CallId, mut remote: Remote, mut entrances: E
     let mut exit: Option<Exit> = None;
     let is_lost = loop {
         tokio::select! {
-            _ = checks.tick() => remote.control.find_servers(),
+            _ = checks.tick() => {
+                remote.control.find_servers();
+                remote.enforce_disk_quota().await;
+            }
             () = sleep_until(next_patrol) => {
                 remote.patrol().await;
                 next_patrol = Instant::now() + PATROL;

@@ -51,7 +51,12 @@ impl Keeper {
                 () = shared.ending.cancelled() => {}
                 report = self.remote.reports.recv() => self.take(report),
                 Some(errand) = errands.recv() => self.run(errand).await,
-                _ = rounds.tick() => self.make_round().await,
+                _ = rounds.tick() => {
+                    if !self.is_paused {
+                        self.remote.enforce_disk_quota().await;
+                    }
+                    self.make_round().await;
+                }
             }
         }
 
