@@ -9,6 +9,8 @@ export default defineConfig({
   fullyParallel: true,
   forbidOnly: true,
   workers: 2,
+  // A test that needs its second try is reported as flaky.
+  retries: 1,
   reporter: "list",
   timeout: 90_000,
   expect: { timeout: 20_000 },

@@ -115,7 +115,10 @@ test("the composer: an input method, a skill, images, compaction and a kept draf
   await composer(page).press("Enter");
   await expect(composer(page)).toHaveValue("/review ");
   await composer(page).press("Enter");
-  await expect(chat(page)).toContainText(/Look for slips.*Reviewed\./s);
+  await expect(chat(page)).toContainText("Reviewed.");
+  // The long reply may have pushed the message out of the rows that are drawn.
+  const [{ id }] = JSON.parse(await rutter.cli("sessions", "--json"));
+  expect(await rutter.cli("log", id)).toContain("Look for slips.");
 
   const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 60, height: 40 } });
   await page.locator("input[type=file]").setInputFiles({ name: "a.png", mimeType: "image/png", buffer });
