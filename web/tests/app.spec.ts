@@ -167,6 +167,7 @@ test("an imported session does not go on in the folder that its file names", asy
   await rutter.open(page, `/session/${session}`);
   await button(page, "Choose a folder").click();
   await page.getByRole("dialog").getByRole("button", { name: "Choose this folder" }).click();
+  await expect(page.getByRole("dialog")).toBeHidden();
   await send(page, "Go on");
   await expect(chat(page).locator("[data-kind=end]")).toHaveCount(2);
   expect(JSON.parse(await rutter.cli("sessions", "--json"))[0].workspace).toBe(rutter.home);

@@ -150,6 +150,8 @@ fn it_is_confined_and_answers_only_for_the_files_that_it_makes() {
     assert!(outside.contains("Read-only file system") && !outside.contains(KEY), "{outside}");
     assert_holds(&planted, &[".envrc.untrusted"]);
 
+    // Python is paused just after `run` returns, and `gc` waits for that.
+    world.rutter(&["gc"]).exits(0);
     // The user's own file, made while Python is paused. It must be neither set aside nor open to the next cell.
     world.write(".mcp.json", "{}");
     let written = Instant::now();
