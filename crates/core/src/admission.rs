@@ -19,6 +19,8 @@ pub(crate) const MAX_TITLE_CHARS: usize = 80;
 pub enum Refusal {
     #[error("it is running a turn")]
     Busy,
+    #[error("it has moved to {0}")]
+    Away(String),
     #[error("it is parked until a person says what became of a call")]
     Parked(Vec<ParkedCall>),
     #[error("it is waiting for a person")]
@@ -69,6 +71,7 @@ impl Message {
 impl Session {
     /// The facts that `input` becomes.
     pub fn admit(&self, input: &Input) -> Result<Vec<Fact>, Refusal> {
+        self.check_here()?;
         let room = (self.unsent.len() < MAX_WAITING_MESSAGES).then_some(()).ok_or(Refusal::QueueFull);
         let fact = match input {
             Input::Message(message) => {
@@ -122,8 +125,13 @@ impl Session {
         parked.collect()
     }
 
+    pub fn check_here(&self) -> Result<(), Refusal> {
+        self.away.as_ref().map_or(Ok(()), |departure| Err(Refusal::Away(departure.to.clone())))
+    }
+
     /// Whether a run could start now.
     pub fn check_free(&self) -> Result<(), Refusal> {
+        self.check_here()?;
         if self.past.restoring.is_some() {
             return Err(Refusal::Restoring);
         }
@@ -142,7 +150,7 @@ impl Session {
 
     /// Whether a message would join the open turn. A parked one takes none, as nothing would come of it.
     pub fn takes_steering(&self) -> bool {
-        self.turn.is_some() && self.status() != Status::Parked
+        self.turn.is_some() && self.away.is_none() && self.status() != Status::Parked
     }
 
     /// Whether the turn is interrupted, and a new run would find something to do.

@@ -34,6 +34,12 @@ pub enum Fact {
     },
     /// The events so far came from a file, so their workspace and mode grant nothing here.
     SessionImported,
+    /// Another Host owns the session from here on. Only its return, or a fork, can follow.
+    SessionSent(Departure),
+    /// The events so far were made on another Host. As after an import, their workspace and mode grant nothing.
+    SessionReceived {
+        workspace: std::path::PathBuf,
+    },
     SessionRenamed {
         title: String,
     },
@@ -191,6 +197,14 @@ pub enum Fact {
     InputIgnored {
         reason: String,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Departure {
+    /// The new owner, as a person would name it.
+    pub to: String,
+    /// The whole workspace as it left.
+    pub image: Digest,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

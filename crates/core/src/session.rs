@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Batch, Block, CallId, CallStatus, Context, Dialogue, Digest, Digestion, Event, Exchange, Fact,
-    Grant, Graph, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, OpenCall, Outcome, Output,
-    Past, Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId, Settings, Span, Spending,
-    Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned, estimate_tokens, text, tools_tokens,
+    Approval, Batch, Block, CallId, CallStatus, Context, Departure, Dialogue, Digest, Digestion, Event,
+    Exchange, Fact, Grant, Graph, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, OpenCall,
+    Outcome, Output, Past, Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId, Settings,
+    Span, Spending, Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned, estimate_tokens, text,
+    tools_tokens,
 };
 
 /// With the visible tools, well under the 128 that every provider takes.
@@ -33,6 +34,8 @@ pub struct Session {
     pub graph: Graph,
     /// How the last turn ended, and why.
     pub last_end: Option<(Outcome, Option<String>)>,
+    /// Set while another Host owns it.
+    pub away: Option<Departure>,
     /// The settings that the model has been told of.
     pub(crate) told: Option<Settings>,
     /// The event that each input became.
@@ -119,6 +122,15 @@ pub struct Summary {
     /// What is wrong with its log, if it was set aside.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
+    /// The Host that owns it now, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub away: Option<String>,
+    /// Whether it has a schedule or a webhook.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_wakeups: bool,
+    /// When the earliest of its schedules is next due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wake_at: Option<Millis>,
 }
 
 /// An event that cannot follow those before it.
@@ -142,11 +154,13 @@ impl Session {
     }
 
     pub fn summary(&self) -> Summary {
-        Summary { status: self.status(), ..self.summary.clone() }
+        let away = self.away.as_ref().map(|departure| departure.to.clone());
+        Summary { status: self.status(), away, ..self.summary.clone() }
     }
 
     pub fn status(&self) -> Status {
         match &self.turn {
+            _ if self.away.is_some() => Status::Idle,
             None if self.past.restoring.is_some() => Status::Running,
             None if self.backlog().is_some() => Status::Interrupted,
             None => Status::Idle,
@@ -180,6 +194,11 @@ impl Session {
     fn fold(&mut self, event: &Event) -> Checked {
         require(event.seq == self.seq + 1, "is out of order")?;
         require((event.seq == 1) == matches!(event.fact, Fact::SessionCreated { .. }), "is out of place")?;
+        let returns = matches!(
+            event.fact,
+            Fact::SessionReceived { .. } | Fact::SessionImported | Fact::SessionForked { .. }
+        );
+        require(self.away.take().is_none() || returns, "follows the session's departure")?;
         if let Some(input) = &event.input {
             require(self.inputs.insert(input.clone(), event.seq).is_none(), "repeats an input")?;
         }
@@ -211,17 +230,13 @@ impl Session {
             Fact::SnapshotRecovered { snapshot } => {
                 self.past.close_span(None, *snapshot, event.seq, usize::MAX)
             }
-            Fact::SessionImported => {
-                self.forget_past();
-                self.told = None;
-                (self.settings, self.held, self.grants) = (None, true, Vec::new());
-                self.chosen = TurnOptions::default();
-                self.turn.iter_mut().for_each(|turn| turn.grants.clear());
-                self.batch()
-                    .into_iter()
-                    .flat_map(|batch| &mut batch.calls)
-                    .for_each(|open| open.granted.clear());
-                self.unsent.iter_mut().for_each(|unsent| unsent.message.options = TurnOptions::default());
+            Fact::SessionImported => self.arrive(PathBuf::new()),
+            Fact::SessionReceived { workspace } => {
+                self.arrive(workspace.clone());
+            }
+            Fact::SessionSent(departure) => {
+                require(self.check_free().is_ok(), "sends a session that is at work")?;
+                self.away = Some(departure.clone());
             }
             Fact::SessionRenamed { title } => {
                 (self.summary.title, self.summary.updated_at) = (title.clone(), event.at)
@@ -423,6 +438,17 @@ impl Session {
         (self.chosen.model, self.chosen.graph) = (None, None);
         self.adopt(settings);
         Ok(())
+    }
+
+    /// Drops all that held only where the events so far were made.
+    fn arrive(&mut self, workspace: PathBuf) {
+        self.forget_past();
+        (self.told, self.summary.workspace) = (None, workspace);
+        (self.settings, self.held, self.grants) = (None, true, Vec::new());
+        self.chosen = TurnOptions::default();
+        self.turn.iter_mut().for_each(|turn| turn.grants.clear());
+        self.batch().into_iter().flat_map(|batch| &mut batch.calls).for_each(|open| open.granted.clear());
+        self.unsent.iter_mut().for_each(|unsent| unsent.message.options = TurnOptions::default());
     }
 
     /// Keeps the conversation, and nothing that was under way in the other session.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::keywords;
-use crate::{Effort, GraphUse, Price};
+use crate::{Digest, Effort, GraphUse, Price};
 
 keywords! {
     /// How far a turn's tools may reach.
@@ -33,6 +33,9 @@ keywords! {
 pub struct TurnOptions {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<PathBuf>,
+    /// On a fleet, what a new session's workspace is made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     /// The lightest substrate that may run a command. The config's minimum holds too.
@@ -53,6 +56,19 @@ pub struct TurnOptions {
     pub graph: Option<GraphUse>,
     #[serde(flatten)]
     pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Source {
+    /// A folder of this name, whose image has been uploaded.
+    Folder { name: String, image: Digest },
+    /// It is cloned in the sandbox. The URL is logged, so it holds no credentials.
+    Git {
+        url: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        branch: Option<String>,
+    },
 }
 
 /// These hold for one turn, across its runs.
@@ -128,6 +144,7 @@ impl TurnOptions {
     pub fn or(self, fallback: Self) -> Self {
         Self {
             workspace: self.workspace.or(fallback.workspace),
+            source: self.source.or(fallback.source),
             mode: self.mode.or(fallback.mode),
             substrate: self.substrate.or(fallback.substrate),
             model: self.model.or(fallback.model),
@@ -149,6 +166,7 @@ impl From<Settings> for TurnOptions {
     ) -> Self {
         Self {
             workspace: Some(workspace),
+            source: None,
             mode: Some(mode),
             substrate,
             model: Some(model),

@@ -46,7 +46,7 @@ impl Session {
 
     /// The message that should start a turn by itself. After a cancel or a failure, none does.
     pub fn backlog(&self) -> Option<&Unsent> {
-        self.next_message().filter(|_| !self.held)
+        self.next_message().filter(|_| !self.held && self.away.is_none())
     }
 
     pub(crate) fn withdraw_all(&self) -> Vec<Fact> {

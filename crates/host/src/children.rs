@@ -186,6 +186,7 @@ impl Family {
         let parent = &self.settings;
         let options = TurnOptions {
             workspace: Some(if task.needs_copy() { host.copy_of(id) } else { parent.workspace.clone() }),
+            source: None,
             mode: Some(if task.spec.writes { parent.mode } else { Mode::ReadOnly }),
             model: Some(task.spec.model.clone().unwrap_or_else(|| parent.model.clone())),
             substrate: parent.substrate,

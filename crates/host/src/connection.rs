@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use rutter_core::{Input, Seq, Session, SessionId};
 use rutter_protocol::*;
 use rutter_runtime::Watcher;
@@ -17,6 +17,7 @@ use crate::capabilities::{Inbox, Link};
 use crate::errors::{About, storage};
 use crate::host::Host;
 use crate::peer::Peer;
+use crate::routes::route;
 use crate::slot::Slot;
 use crate::subscription::Subscription;
 
@@ -77,22 +78,22 @@ fn failure(id: &Value, error: RpcError) -> Option<String> {
     encode_response::<()>(id, &Err(error)).ok()
 }
 
-/// Parses the parameters of whichever method the frame names, if the peer may call it, and encodes what its arm gives.
-macro_rules! route {
-    ($connection:ident, $frame:ident, $($method:ident($params:pat) => $reply:expr,)+) => {
-        match $frame.method.as_deref() {
-            $(Some($method::NAME) => {
-                let reply = async {
-                    let $params: $method = $connection.peer.request(&$connection.host, $frame.params)?;
-                    $reply
-                };
-                encode_response::<<$method as Method>::Reply>(&$frame.id, &reply.await)
-                    .map_err(|error| Code::INTERNAL.because(error))
-            })+
-            Some(other) => Err(Code::NO_METHOD.because(format!("there is no method {other:.64}"))),
-            None => Err(Code::INVALID_REQUEST.because("a request needs a method")),
+/// The methods that need nothing of the connection, and lie beside what they are about.
+async fn by_topic(host: &Arc<Host>, peer: &Peer, frame: &Frame<'_>) -> Result<String, RpcError> {
+    let method =
+        frame.method.as_deref().ok_or_else(|| Code::INVALID_REQUEST.because("a request needs a method"))?;
+    let topics = [
+        crate::grants::respond(host, peer, frame).boxed(),
+        crate::moving::respond(host, peer, frame).boxed(),
+        crate::tasks::respond(host, peer, frame).boxed(),
+        crate::wakeups::respond(host, peer, frame).boxed(),
+    ];
+    for topic in topics {
+        if let Some(response) = topic.await {
+            return response;
         }
-    };
+    }
+    Err(Code::NO_METHOD.because(format!("there is no method {method:.64}")))
 }
 
 impl Connection {
@@ -105,11 +106,11 @@ impl Connection {
             Err(error) => return failure(&Value::Null, Code::PARSE.because(error)),
         };
         let host = self.host.clone();
-        let _admitted = host.collector.admit(frame.method.as_deref()).await;
-        let response = route! { self, frame,
+        let _admitted = host.admit_request(frame.method.as_deref()).await;
+        let response = route! { host, self.peer, frame,
             GetStatus(_) => Ok(host.status()),
             StopHost(request) => Ok(self.stop(request.if_idle)),
-            Hello(_) => Ok(Welcome { access: self.peer.access }),
+            Hello(_) => Ok(Welcome { access: self.peer.access, tenant: None }),
             Restrict(_) => {
                 self.peer.access = Access::Control;
                 Ok(())
@@ -205,6 +206,10 @@ impl Connection {
             GetBlob(request) => host.store.get(request.digest).await.map(Binary).map_err(storage),
             PutBlob(request) => host.store.put(request.bytes.0).await.map_err(storage),
             PutImage(request) => host.put_image(request.bytes).await,
+        };
+        let response = match response {
+            Some(response) => response,
+            None => by_topic(&host, &self.peer, &frame).await,
         };
         match response {
             // JSON-RPC does not answer a notification.

@@ -103,6 +103,7 @@ impl Host {
 
     /// Drives the run that has just been started.
     pub(crate) async fn launch(self: &Arc<Self>, desk: &mut Desk<'_>, run: Run, caller: Caller) {
+        *desk.slot.pause.lock() = run.pause.clone();
         let (over, superseded) = desk.begin_run(caller).await;
         let (host, slot, journal, in_use) =
             (self.clone(), desk.slot.clone(), desk.journal.clone(), self.in_use());

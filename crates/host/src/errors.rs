@@ -36,6 +36,7 @@ fn refused(session: &SessionId, refusal: Refusal) -> RpcError {
         Refusal::Waiting => Code::BUSY.because(format!("session {session} is waiting for a person; see `rutter pending {session}`, or run `rutter cancel {session}`")),
 Refusal::Unfinished => Code::BUSY.because(format!("session {session}: {refusal}")),
 Refusal::Restoring => Code::BUSY.because(format!("session {session}: {refusal}; `rutter undo {session}` finishes it")),
+Refusal::Away(to) => Code::AWAY.because(format!("session {session} has moved to {to}; go on there, or bring it here with `rutter push` or `rutter pull`")),
 Refusal::QueueFull => Code::BUSY.because(refusal),
         Refusal::Blank | Refusal::TooLarge | Refusal::LongReply => Code::INVALID_PARAMS.because(refusal),
     }
@@ -44,6 +45,7 @@ Refusal::QueueFull => Code::BUSY.because(refusal),
 pub(crate) fn storage(error: StoreError) -> RpcError {
     match error {
         StoreError::NoSession(_) => Code::NOT_FOUND.because(format!("{error}; `rutter sessions` lists them")),
+        StoreError::Quota(_) => Code::QUOTA.because(error),
         StoreError::TooLarge => Code::INVALID_PARAMS.because(error),
         StoreError::Damaged(_) => Code::DAMAGED.because(error),
         _ => Code::STORAGE.because(error),

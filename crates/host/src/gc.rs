@@ -12,6 +12,7 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::errors::{blocking, storage};
 use crate::host::{Host, now};
+use crate::role::Role;
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(3);
@@ -25,11 +26,6 @@ impl Collector {
     pub(crate) fn new(store: Arc<SqliteStore>) -> Self {
         Self { store, requests: RwLock::default() }
     }
-
-    /// A request may store a blob some time before the event that names it, so none overlaps a collection.
-    pub(crate) async fn admit(&self, method: Option<&str>) -> Option<RwLockReadGuard<'_, ()>> {
-        if method?.starts_with("host/") { None } else { Some(self.requests.read().await) }
-    }
 }
 
 fn busy() -> RpcError {
@@ -39,11 +35,19 @@ fn busy() -> RpcError {
 }
 
 impl Host {
+    /// A request may store a blob some time before the event that names it, so none overlaps a collection.
+    pub(crate) async fn admit_request(&self, method: Option<&str>) -> Option<RwLockReadGuard<'_, ()>> {
+        let Role::Alone(collector) = &self.role else { return None };
+        if method?.starts_with("host/") { None } else { Some(collector.requests.read().await) }
+    }
+
     pub(crate) async fn collect(
         &self,
         Collect { dry_run, keep_days }: Collect,
     ) -> Result<DiskReport, RpcError> {
-        let Collector { store, requests } = &self.collector;
+        let Role::Alone(Collector { store, requests }) = &self.role else {
+            return Err(Code::FORBIDDEN.because("on a fleet, its operator does this with `rutter fleet gc`"));
+        };
         let alone = async {
             let alone = requests.write().await;
             // A turn that has just answered may still be closing its sandbox.

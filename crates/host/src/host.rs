@@ -11,15 +11,16 @@ use rutter_models::Http;
 use rutter_protocol::{HostStatus, StateRoot};
 use rutter_sandbox::Launcher;
 use rutter_snapshot::Snapshots;
-use rutter_store::{SqliteStore, Store};
+use rutter_store::Store;
 use rutter_tools::Authorities;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::capabilities::Capabilities;
-use crate::gc::Collector;
+
 use crate::mcp::Mcp;
+use crate::role::Role;
 use crate::slot::Slot;
 use crate::web::{Assets, Web};
 
@@ -27,8 +28,10 @@ pub(crate) struct Host {
     pub(crate) root: StateRoot,
     /// The State Root with no symlink in its path.
     pub(crate) real_root: PathBuf,
+    /// Where it keeps sessions' folders, copies and caches: `real_root`, or on a worker a folder in it.
+    pub(crate) home: PathBuf,
     pub(crate) store: Arc<dyn Store>,
-    pub(crate) collector: Collector,
+    pub(crate) role: Role,
     pub(crate) http: Http,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) mcp: Mcp,
@@ -38,6 +41,8 @@ pub(crate) struct Host {
     pub(crate) web: Web,
     pub(crate) connections: TaskTracker,
     pub(crate) turns: TaskTracker,
+    /// No more runs, and those under way leave between steps.
+    pub(crate) pausing: CancellationToken,
     /// Fires first: no more turns, and those running are interrupted.
     pub(crate) stopping: CancellationToken,
     /// Fires once the turns have ended: subscribers send what is left, and connections close.
@@ -61,11 +66,19 @@ impl Drop for InUse {
 }
 
 impl Host {
-    pub(crate) fn new(root: StateRoot, store: Arc<SqliteStore>, launcher: Launcher, assets: Assets) -> Self {
+    pub(crate) fn new(
+        root: StateRoot,
+        store: Arc<dyn Store>,
+        role: Role,
+        launcher: Launcher,
+        assets: Assets,
+    ) -> Self {
+        let real_root = root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned());
         Self {
-            collector: Collector::new(store.clone()),
+            role,
             identity: HostStatus::of_this_binary(&root),
-            real_root: root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned()),
+            home: real_root.clone(),
+            real_root,
             snapshots: Arc::new(Snapshots::new(store.clone(), root.path().to_owned())),
             web: Web::new(&root, assets),
             root,
@@ -78,6 +91,7 @@ impl Host {
             indexing: Arc::default(),
             connections: TaskTracker::new(),
             turns: TaskTracker::new(),
+            pausing: CancellationToken::new(),
             stopping: CancellationToken::new(),
             closing: CancellationToken::new(),
             users: watch::Sender::new(0),
@@ -101,7 +115,7 @@ impl Host {
 
     /// Holds a folder for each session that has run a command.
     pub(crate) fn scratch(&self) -> PathBuf {
-        self.real_root.join("sessions")
+        self.home.join("sessions")
     }
 
     pub(crate) fn slot(&self, id: &SessionId) -> Arc<Slot> {

@@ -20,6 +20,7 @@ impl Host {
         let workspace = workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
         let filter = Filter {
             workspace,
+            with_wakeups: false,
             status: None,
             hide_archived: !archived,
             hide_tasks,

@@ -49,6 +49,13 @@ impl Host {
         options: TurnOptions,
         caller: &Caller,
     ) -> Result<(Settings, Run), RpcError> {
+        let options = match self.lease() {
+            Some(_) => TurnOptions {
+                workspace: Some(self.leased_workspace(options.source.as_ref()).await?),
+                ..options
+            },
+            None => options,
+        };
         let (host, caller) = (self.clone(), caller.clone());
         let (id, sandbox, session) = (slot.place.id.clone(), slot.sandbox.clone(), slot.folder.clone());
         let (feed, family_budget) = (slot.place.feed.clone(), slot.family_budget.lock().clone());
@@ -142,9 +149,10 @@ impl Host {
                 max_requests: choice.max_requests as usize,
                 budget,
                 recorder: recorder(&host, &id, &settings),
-                children: Arc::new(family),
+                children: if host.lease().is_some() { crate::tasks::spread(family) } else { Arc::new(family) },
                 graph_budget: config.graph_token_budget,
                 shutdown: host.stopping.clone(),
+pause: host.pausing.child_token(),
             };
             Ok((settings, run))
         })

@@ -18,8 +18,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Framed;
 
+use crate::gc::Collector;
 use crate::host::Host;
 use crate::peer::Peer;
+use crate::role::Role;
 use crate::web::{Assets, Front, Listen, ListenError, Ports};
 use crate::{connection, log_file};
 
@@ -77,7 +79,13 @@ impl Server {
             Ports::remember_remote(&root, front.address.port()).map_err(failed)?;
         }
         let launcher = Launcher::this_binary().map_err(failed)?;
-        let host = Arc::new(Host::new(root.clone(), store.clone(), launcher, options.assets));
+        let host = Arc::new(Host::new(
+            root.clone(),
+            store.clone(),
+            Role::Alone(Collector::new(store.clone())),
+            launcher,
+            options.assets,
+        ));
         host.recover_active().await?;
 
         let listen = || {

@@ -33,6 +33,8 @@ pub(crate) struct Slot {
     /// Set by its supervisor's run, if it is a task.
     pub(crate) family_budget: parking_lot::Mutex<Option<Arc<Budget>>>,
     pub(crate) snapshots: Arc<Snapshots>,
+    /// The latest run's. It leaves between steps when this fires.
+    pub(crate) pause: parking_lot::Mutex<CancellationToken>,
     kept: Mutex<Kept>,
 }
 
@@ -68,6 +70,7 @@ impl Slot {
             driven: Default::default(),
             family_budget: Default::default(),
             snapshots: host.snapshots.clone(),
+            pause: Default::default(),
             kept: Mutex::default(),
         }
     }

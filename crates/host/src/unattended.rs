@@ -32,7 +32,7 @@ impl Host {
     }
 
     async fn resume_unasked(self: &Arc<Self>, id: &SessionId) -> Result<(), RpcError> {
-        let _admitted = self.collector.admit(Some("turn/resume")).await;
+        let _admitted = self.admit_request(Some("turn/resume")).await;
         let slot = self.slot(id);
         let mut desk = slot.open().await?;
         let cut_off = desk.journal.read(|session| {

@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinHandle;
 
 use self::failures::Failures;
-pub(crate) use self::front::Front;
+pub(crate) use self::front::{Front, Request, Response, plain};
 pub use self::front::{Listen, ListenError, Tls};
 pub use self::pages::Assets;
 use self::pages::Pages;

@@ -116,6 +116,10 @@ impl Code {
     pub const CONFLICT: Self = Self(9);
     /// The request needs more access than the connection has.
     pub const FORBIDDEN: Self = Self(10);
+    /// Another Host owns the session.
+    pub const AWAY: Self = Self(11);
+    /// A quota of the tenant is used up.
+    pub const QUOTA: Self = Self(12);
 
     pub fn because(self, message: impl std::fmt::Display) -> RpcError {
         RpcError { code: self, message: message.to_string() }

@@ -59,6 +59,10 @@ pub(crate) mod tests {
         crate::capabilities::describe(&mut schema);
         crate::jobs::describe(&mut schema);
         crate::settings::describe(&mut schema);
+        crate::grants::describe(&mut schema);
+        crate::moving::describe(&mut schema);
+        crate::tasks::describe(&mut schema);
+        crate::wakeups::describe(&mut schema);
         crate::web::describe(&mut schema);
         let Schema { mut types, methods } = schema;
         let mut whole = object(json!({

@@ -39,6 +39,8 @@ pub struct Run {
     pub graph_budget: u64,
     /// Interrupts the run, so that it can be resumed.
     pub shutdown: CancellationToken,
+    /// The same, but only between steps, so that no call is cut off.
+    pub pause: CancellationToken,
 }
 
 impl Run {
@@ -108,7 +110,7 @@ pub async fn run(journal: Arc<Journal>, run: Run) -> Result<(), Halted> {
             journal.nudge();
         };
         let pause = async {
-            run.budget.spent.cancelled().await;
+            run.pause.run_until_cancelled(run.budget.spent.cancelled()).await;
             journal.nudge();
         };
         tokio::join!(biased; halt, pause);
@@ -141,12 +143,12 @@ impl Agent<'_> {
     async fn drive(&mut self) -> Result<(), Halted> {
         loop {
             let mut changes = self.journal.changes();
-            let paused = self
-                .run
-                .budget
-                .spent
-                .is_cancelled()
-                .then_some(Fact::RunInterrupted { cause: Interruption::Budget });
+            let causes =
+                [(&self.run.budget.spent, Interruption::Budget), (&self.run.pause, Interruption::Shutdown)];
+            let paused = causes
+                .into_iter()
+                .find(|(token, _)| token.is_cancelled())
+                .map(|(_, cause)| Fact::RunInterrupted { cause });
             let (next, now) = self.journal.decide(|draft| {
                 draft.stage(self.builder.prefix_unless_logged(&draft.session).map(Fact::Prefix));
                 let next = draft.session.next(self.must_stop.get().cloned().or(paused), draft.now);

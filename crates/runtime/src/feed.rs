@@ -55,7 +55,7 @@ impl Feed {
         self.sender.receiver_count() > 0
     }
 
-    pub(crate) fn send(&self, update: Update) {
+    pub fn send(&self, update: Update) {
         let mut reply = self.reply.lock();
         match (&update, reply.as_mut()) {
             (Update::Event(event), open) => match (&event.fact, open) {

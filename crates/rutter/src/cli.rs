@@ -114,6 +114,22 @@ pub enum Command {
     },
     /// Put back the commits and refs that a session's last turns deleted from .git
     RestoreGit { session: SessionId },
+    /// Have a session wake at a time, at an interval or by cron
+    Schedule(crate::wakeups::ScheduleArgs),
+    /// Have a session wake on a signed HTTP request
+    Webhook(crate::wakeups::WebhookArgs),
+    /// Move a session and its workspace to a fleet
+    Push(crate::moving::PushArgs),
+    /// Bring a session and its changes from a fleet
+    Pull(crate::moving::PullArgs),
+    /// Let a session on a fleet use a git repository for a while
+    Grant(crate::grant::Args),
+    /// Run a fleet's sessions
+    Worker(crate::worker::Args),
+    /// Serve a fleet to its clients
+    Gateway(crate::gateway::Args),
+    /// Operate a fleet: tenants, tokens, quotas, garbage collection
+    Fleet(crate::fleet::Args),
     /// List or stop a session's background jobs
     Jobs(jobs::Args),
     /// Consent to this project's own configuration
@@ -207,7 +223,11 @@ impl Command {
             | Self::Trust(_)
             | Self::Vm(_)
             | Self::Host(Stop | Serve(_) | Service(_)) => Reach::Local,
-            Self::Completions { .. } | Self::Host(Add(_) | List | Remove { .. }) => Reach::Neither,
+            Self::Completions { .. }
+            | Self::Worker(_)
+            | Self::Gateway(_)
+            | Self::Fleet(_)
+            | Self::Host(Add(_) | List | Remove { .. }) => Reach::Neither,
             _ => Reach::Any,
         }
     }

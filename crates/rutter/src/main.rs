@@ -6,14 +6,18 @@ mod asking;
 mod cli;
 mod doctor;
 mod failure;
+mod fleet;
 mod follow;
+mod gateway;
 mod gc;
+mod grant;
 mod gui;
 mod host;
 mod jobs;
 mod library;
 mod mcp;
 mod models;
+mod moving;
 mod output;
 mod profiles;
 mod progress;
@@ -29,6 +33,8 @@ mod trust;
 mod tui;
 mod undo;
 mod vm;
+mod wakeups;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -48,11 +54,15 @@ fn main() -> ExitCode {
 }
 
 fn start(cli: Cli) -> Result<(), Failure> {
-    let mut builder = if let Some(Command::Host(HostCommand::Serve(serve))) = &cli.command {
-        serve.detach();
-        tokio::runtime::Builder::new_multi_thread()
-    } else {
-        tokio::runtime::Builder::new_current_thread()
+    let mut builder = match &cli.command {
+        Some(Command::Host(HostCommand::Serve(serve))) => {
+            serve.detach();
+            tokio::runtime::Builder::new_multi_thread()
+        }
+        Some(Command::Worker(_) | Command::Gateway(_) | Command::Fleet(_)) => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
+        _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = builder.enable_all().build().map_err(Failure::failed)?;
     let result = runtime.block_on(execute(cli));
@@ -100,6 +110,14 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Export { session, markdown: true } => sessions::log(session, false, true, here).await,
         Command::Export { session, markdown: false } => archive::export(session, here).await,
         Command::Import { file } => archive::import(&file, here).await,
+        Command::Schedule(args) => wakeups::schedule(args, here).await,
+        Command::Webhook(args) => wakeups::webhook(args, here).await,
+        Command::Push(args) => moving::push(args, here).await,
+        Command::Pull(args) => moving::pull(args, here).await,
+        Command::Grant(args) => grant::run(args, here).await,
+        Command::Worker(args) => worker::run(args, here).await,
+        Command::Gateway(args) => gateway::run(args, here).await,
+        Command::Fleet(args) => fleet::run(args, here).await,
         Command::Acp(args) => acp::run(args, here).await,
         Command::Setup(args) => setup::run(args, here).await,
         Command::Models(args) => models::run(args, here).await,

@@ -36,6 +36,8 @@ impl Transcript {
             Fact::TaskChanged { task, change: TaskChange::Ended { state, .. } } => {
                 format!("*Task {task}: {state}.*")
             }
+            Fact::SessionSent(departure) => format!("*Moved to {}.*", departure.to),
+            Fact::SessionReceived { .. } => "*Moved here.*".to_owned(),
             Fact::SessionImported => "*Imported here.*".to_owned(),
             Fact::UserMessage(message) => {
                 let (time, queued) = (local_time(event.at), if message.queued { ", queued" } else { "" });

@@ -5,6 +5,7 @@ mod combine;
 mod commits;
 mod error;
 mod identity;
+mod image;
 mod index;
 mod merge;
 mod moves;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
 use rutter_core::Digest;
-use rutter_store::Store;
+use rutter_store::Blobs;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -29,14 +29,14 @@ const MAX_THREADS: usize = 8;
 /// Blobs on their way to the store.
 #[derive(Clone)]
 pub(crate) struct Batch {
-    store: Arc<dyn Store>,
+    store: Arc<dyn Blobs>,
     runtime: Handle,
     blobs: Vec<Vec<u8>>,
     bytes: usize,
 }
 
 impl Batch {
-    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+    pub(crate) fn new(store: Arc<dyn Blobs>) -> Self {
         Self { store, runtime: Handle::current(), blobs: Vec::new(), bytes: 0 }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rutter_core::Digest;
-use rutter_store::Store;
+use rutter_store::Blobs;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
@@ -24,7 +24,7 @@ const IDLE: Duration = Duration::from_mins(10);
 type Trackers = Mutex<HashMap<PathBuf, (Arc<tokio::sync::Mutex<Tracker>>, Instant)>>;
 
 pub struct Snapshots {
-    pub(crate) store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Blobs>,
     pub(crate) state_root: PathBuf,
     trackers: Arc<Trackers>,
 }
@@ -37,7 +37,7 @@ pub struct Taken {
 }
 
 impl Snapshots {
-    pub fn new(store: Arc<dyn Store>, state_root: PathBuf) -> Self {
+    pub fn new(store: Arc<dyn Blobs>, state_root: PathBuf) -> Self {
         Self { store, state_root: state_root.canonicalize().unwrap_or(state_root), trackers: Arc::default() }
     }
 

@@ -30,6 +30,9 @@ pub enum StoreError {
     TooLarge,
     #[error("the disk that holds {} is full; free some space", .0.display())]
     Full(PathBuf),
+    /// It names the quota, and what to do.
+    #[error("{0}")]
+    Quota(String),
     /// The write may or may not have happened.
     #[error("{0}")]
     Backend(String),
@@ -50,6 +53,8 @@ pub struct Commit {
     pub summary: Option<Summary>,
     /// Inputs that leave the inbox.
     pub taken: Vec<InputId>,
+    /// On a fleet, the whole workspace as it is now. Without one, the last stands.
+    pub image: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,6 +63,8 @@ pub struct Filter {
     pub status: Option<Status>,
     pub hide_archived: bool,
     pub hide_tasks: bool,
+    /// Only sessions that have a schedule or a webhook.
+    pub with_wakeups: bool,
     pub limit: Option<u32>,
 }
 
@@ -111,6 +118,27 @@ pub trait Blobs: Send + Sync {
 
     /// A blob that is missing, or does not match its name, is `Damaged`.
     async fn get(&self, digest: Digest) -> Result<Vec<u8>, StoreError>;
+
+    /// As `get`, for each, in order. The caller bounds their size.
+    async fn get_all(&self, digests: &[Digest]) -> Result<Vec<Vec<u8>>, StoreError> {
+        let mut blobs = Vec::new();
+        for digest in digests {
+            blobs.push(self.get(*digest).await?);
+        }
+        Ok(blobs)
+    }
+
+    /// Those that would have to be put.
+    async fn missing(&self, digests: &[Digest]) -> Result<Vec<Digest>, StoreError> {
+        let mut missing = Vec::new();
+        for digest in digests {
+            match self.get(*digest).await {
+                Err(StoreError::Damaged(_)) => missing.push(*digest),
+                found => drop(found?),
+            }
+        }
+        Ok(missing)
+    }
 }
 
 pub trait Store: Log + Blobs {}

@@ -277,6 +277,7 @@ impl Person {
             children: self.workers(),
             graph_budget: u64::MAX,
             shutdown: Default::default(),
+            pause: Default::default(),
         };
         // Now and then the Host is stopped in good order, some way into the run.
         let (world, shutdown) = (self.life.world.clone(), run.shutdown.clone());

@@ -22,7 +22,7 @@ impl World {
         Self::with(Arc::new(MemoryStore::default()))
     }
 
-    fn with(store: Arc<dyn Store>) -> Self {
+    fn with(store: Arc<dyn Blobs>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let work = folder.path().canonicalize().unwrap().join("work");
         fs::create_dir_all(work.join("state")).unwrap();

@@ -1,0 +1,7 @@
+//! Placeholder.
+
+use crate::schema::methods;
+
+methods! {
+    Local "grants/placeholder": RevokeGit {} -> ();
+}

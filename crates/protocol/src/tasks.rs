@@ -1,0 +1,7 @@
+//! Placeholder.
+
+use crate::schema::methods;
+
+methods! {
+    Local "tasks/placeholder": StartTask {} -> ();
+}

@@ -1,0 +1,18 @@
+//! Placeholder.
+
+use crate::failure::Failure;
+use crate::surroundings::Surroundings;
+
+#[derive(clap::Args)]
+pub struct ScheduleArgs {}
+
+pub async fn schedule(_args: ScheduleArgs, _here: &Surroundings) -> Result<(), Failure> {
+    todo!()
+}
+
+#[derive(clap::Args)]
+pub struct WebhookArgs {}
+
+pub async fn webhook(_args: WebhookArgs, _here: &Surroundings) -> Result<(), Failure> {
+    todo!()
+}
