@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CallId, Decision, Direction, Fact, Head, Input, Message, Origin, Outcome, Output, Prefix, Progress,
-    Session, Settings, Status, estimate_tokens, tagged, text,
+    Session, Settings, Status, WakeupRefusal, estimate_tokens, tagged, text,
 };
 
 /// About a million tokens.
@@ -49,6 +49,8 @@ pub enum Refusal {
     LongReply,
     #[error("{MAX_WAITING_MESSAGES} messages are waiting already")]
     QueueFull,
+    #[error(transparent)]
+    Wakeup(#[from] WakeupRefusal),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +92,7 @@ impl Session {
             Input::Archive { archived } => Fact::SessionArchived { archived: *archived },
             Input::Wake { text } => room.map(|()| Fact::Wake { text: tagged(text) })?,
             Input::Notice { text } => Fact::notice(text),
+            Input::Wakeup(change) => return self.change_wakeups(change, room),
             Input::Cancel { turn } => match self.turn.as_ref().filter(|open| open.started == *turn) {
                 None if self.turn.is_none() && self.backlog().is_some() => return Ok(self.withdraw_all()),
                 None => return Err(Refusal::NotRunning),

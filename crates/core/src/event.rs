@@ -8,7 +8,7 @@ use crate::text::keywords;
 use crate::{
     Approval, Block, CallId, Checkpoint, Digest, Digestion, Grant, GraphUse, Head, Image, InputId,
     Interruption, Millis, Mode, Outcome, Output, Prefix, Question, Restore, Seq, SessionId, Settings, Stop,
-    TaskChange, TaskId, TurnOptions, Usage,
+    TaskChange, TaskId, TurnOptions, Usage, Wakeup, WakeupChange, WakeupId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,8 @@ pub enum Fact {
     SessionReceived {
         workspace: std::path::PathBuf,
     },
+    /// A session that is made ahead of its first turn, and what that turn will run with.
+    SessionPrepared(TurnOptions),
     SessionRenamed {
         title: String,
     },
@@ -192,6 +194,24 @@ pub enum Fact {
         key: String,
         #[serde(flatten)]
         state: Versioned,
+    },
+    WakeupSet(Wakeup),
+    WakeupRemoved {
+        wakeup: WakeupId,
+    },
+    WakeupPaused {
+        wakeup: WakeupId,
+    },
+    WakeupResumed {
+        wakeup: WakeupId,
+        due: Option<Millis>,
+    },
+    /// Claims a firing. Its message is the next event, in the same commit, unless it is `skipped` because
+    /// the last one still waits.
+    WakeupFired {
+        wakeup: WakeupId,
+        next: Option<Millis>,
+        skipped: bool,
     },
     /// The input no longer applied when its turn came.
     InputIgnored {
@@ -356,6 +376,7 @@ pub enum Input {
     Notice {
         text: String,
     },
+    Wakeup(WakeupChange),
 }
 
 impl Fact {

@@ -73,6 +73,23 @@ id!(
     InputId
 );
 
+id!(
+    /// Names a schedule or a webhook.
+    WakeupId
+);
+
+impl WakeupId {
+    /// The wake-up that `input` sets. A client that repeats the input finds the same one.
+    pub fn set_by(input: &InputId) -> Self {
+        Self(format!("w{:.8}", Digest::START.chain(input.0.as_bytes())))
+    }
+
+    /// The input of one firing, named by its due time or its delivery. So none is taken in twice.
+    pub fn firing(&self, name: &[u8]) -> InputId {
+        InputId(Digest::of(self.0.as_bytes()).chain(name).to_string())
+    }
+}
+
 impl SessionId {
     /// The session that `input` opens. A client that repeats the input finds the same one.
     pub fn opened_by(input: &InputId) -> Self {

@@ -23,6 +23,7 @@ pub mod text;
 mod turn;
 mod unsent;
 mod waiting;
+mod wakeup;
 
 pub use admission::*;
 pub use batch::*;
@@ -45,6 +46,7 @@ pub use supervision::*;
 pub use turn::*;
 pub use unsent::*;
 pub use waiting::*;
+pub use wakeup::*;
 
 #[cfg(test)]
 mod tests;

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Approval, Batch, Block, CallId, CallStatus, Context, Departure, Dialogue, Digest, Digestion, Event,
-    Exchange, Fact, Grant, Graph, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, OpenCall,
-    Outcome, Output, Past, Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId, Settings,
-    Span, Spending, Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned, estimate_tokens, text,
-    tools_tokens,
+    Exchange, Fact, Grant, Graph, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, Mode,
+    OpenCall, Outcome, Output, Past, Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId,
+    Settings, Span, Spending, Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned, Wakeups,
+    estimate_tokens, text, tools_tokens,
 };
 
 /// With the visible tools, well under the 128 that every provider takes.
@@ -32,6 +32,7 @@ pub struct Session {
     pub spending: Spending,
     pub past: Past,
     pub graph: Graph,
+    pub wakeups: Wakeups,
     /// How the last turn ended, and why.
     pub last_end: Option<(Outcome, Option<String>)>,
     /// Set while another Host owns it.
@@ -125,7 +126,7 @@ pub struct Summary {
     /// The Host that owns it now, if that is another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub away: Option<String>,
-    /// Whether it has a schedule or a webhook.
+    /// Whether it has a schedule or a webhook, and is here.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_wakeups: bool,
     /// When the earliest of its schedules is next due.
@@ -155,7 +156,9 @@ impl Session {
 
     pub fn summary(&self) -> Summary {
         let away = self.away.as_ref().map(|departure| departure.to.clone());
-        Summary { status: self.status(), away, ..self.summary.clone() }
+        let has_wakeups = away.is_none() && !self.wakeups.all.is_empty();
+        let wake_at = self.wakeups.next_due().filter(|_| has_wakeups);
+        Summary { status: self.status(), away, has_wakeups, wake_at, ..self.summary.clone() }
     }
 
     pub fn status(&self) -> Status {
@@ -219,6 +222,9 @@ impl Session {
             self.past.before_replanning(&self.graph);
         }
         self.graph.apply(event)?;
+        let speaks = self.wakeups.speaking.is_none() || matches!(event.fact, Fact::UserMessage(_));
+        require(speaks, "comes between a firing and its message")?;
+        self.wakeups.apply(&event.fact, event.at)?;
 
         match &event.fact {
             Fact::SessionCreated { parent } => {
@@ -230,9 +236,28 @@ impl Session {
             Fact::SnapshotRecovered { snapshot } => {
                 self.past.close_span(None, *snapshot, event.seq, usize::MAX)
             }
-            Fact::SessionImported => self.arrive(PathBuf::new()),
+            Fact::SessionImported => {
+                self.arrive(PathBuf::new());
+                self.wakeups = Wakeups::default();
+                self.unsent.retain(|unsent| unsent.wakeup.is_none());
+            }
             Fact::SessionReceived { workspace } => {
+                let mode = self.chosen.mode.or(self.settings.as_ref().map(|settings| settings.mode));
                 self.arrive(workspace.clone());
+                // It grants nothing, and a move must not let the next turn write.
+                self.chosen.mode = mode.filter(|mode| *mode == Mode::ReadOnly);
+            }
+            Fact::SessionPrepared(options) => {
+                require(event.seq == 2, "is out of place")?;
+                self.summary.workspace = options.workspace.clone().unwrap_or_default();
+                (self.summary.model, self.chosen) =
+                    (options.model.clone().unwrap_or_default(), options.clone());
+            }
+            Fact::WakeupSet(wakeup) => {
+                self.summary.updated_at = event.at;
+                if self.summary.title.is_empty() {
+                    self.summary.title = wakeup.title();
+                }
             }
             Fact::SessionSent(departure) => {
                 require(self.check_free().is_ok(), "sends a session that is at work")?;
@@ -401,7 +426,14 @@ impl Session {
                 require(state.version == current.version + 1, "skips a version")?;
                 *current = state.clone();
             }
-            Fact::InputIgnored { .. } | Fact::Warning { .. } | Fact::TaskChanged { .. } => {}
+            Fact::Warning { text } if !self.is_running() => self.wakeups.stalled = Some(text.clone()),
+            Fact::InputIgnored { .. }
+            | Fact::Warning { .. }
+            | Fact::TaskChanged { .. }
+            | Fact::WakeupRemoved { .. }
+            | Fact::WakeupPaused { .. }
+            | Fact::WakeupResumed { .. }
+            | Fact::WakeupFired { .. } => {}
         }
         Ok(())
     }
@@ -410,9 +442,13 @@ impl Session {
         if self.summary.title.is_empty() {
             self.summary.title = text::one_line(&message.text, MAX_TITLE_CHARS);
         }
+        // A firing gets a turn of its own, and is not the person speaking again.
+        if self.wakeups.speaking.is_some() {
+            return self.hold(Sender::Person, Message { queued: true, ..message });
+        }
         // What was left waiting goes ahead of this message, and does not turn up after it.
         if std::mem::take(&mut self.held) {
-            self.unsent.iter_mut().for_each(|unsent| unsent.message.queued = false);
+            self.unsent.iter_mut().for_each(|unsent| unsent.message.queued &= unsent.wakeup.is_some());
         }
         message.queued &= self.turn.is_some();
         self.hold(Sender::Person, message)
@@ -420,7 +456,7 @@ impl Session {
 
     fn hold(&mut self, sender: Sender, message: Message) -> Checked {
         require(!message.text.trim().is_empty(), "is blank")?;
-        self.unsent.push(Unsent { seq: self.seq, sender, message });
+        self.unsent.push(Unsent { seq: self.seq, sender, message, wakeup: self.wakeups.speaking.take() });
         Ok(())
     }
 
@@ -428,14 +464,16 @@ impl Session {
         require(self.turn.is_none(), "starts a turn within another")?;
         require(self.past.restoring.is_none(), "starts a turn within an undo")?;
         let first = self.next_message().ok_or("starts a turn with no message")?;
-        let (first, prompt) = (first.seq, text::one_line(&first.message.text, MAX_TITLE_CHARS));
+        let (prompt, driving) = (text::one_line(&first.message.text, MAX_TITLE_CHARS), first.wakeup.clone());
+        let first = first.seq;
+        self.wakeups.driving = driving;
         self.remember_turn(prompt, settings.workspace.clone());
         self.unsent.iter_mut().for_each(|unsent| unsent.message.queued &= unsent.seq != first);
         self.held = false;
         // Until a message is sent, the model owes nothing.
         let phase = Phase::Answered(Stop::Finished);
         self.turn = Some(Turn { started: self.seq, run: self.seq, phase, ..Turn::default() });
-        (self.chosen.model, self.chosen.graph) = (None, None);
+        self.chosen = TurnOptions::default();
         self.adopt(settings);
         Ok(())
     }
@@ -455,7 +493,7 @@ impl Session {
     fn branch(&mut self, parent: Option<SessionId>) -> Checked {
         require(self.open_calls().is_empty(), "forks in the middle of a batch")?;
         (self.turn, self.unsent, self.held) = (None, Vec::new(), false);
-        (self.graph, self.chosen) = Default::default();
+        (self.graph, self.chosen, self.wakeups) = Default::default();
         self.spending = Spending { context_tokens: self.spending.context_tokens, ..Spending::default() };
         self.past.undone.clear();
         if parent.is_some() {
@@ -500,7 +538,7 @@ impl Session {
         self.summary.workspace.clone_from(&settings.workspace);
         self.summary.model.clone_from(&settings.model);
         (self.summary.updated_at, self.summary.archived) = (self.at, false);
-        self.chosen.mode = None;
+        (self.chosen.mode, self.wakeups.stalled) = (None, None);
         (self.settings, self.told) = (Some(settings.clone()), Some(settings.clone()));
     }
 

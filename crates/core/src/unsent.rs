@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fact, Message, Seq, Session};
+use crate::{Fact, Message, Seq, Session, WakeupId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unsent {
@@ -11,6 +11,9 @@ pub struct Unsent {
     pub seq: Seq,
     pub sender: Sender,
     pub message: Message,
+    /// The wake-up that sent it in the person's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wakeup: Option<WakeupId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -41,12 +44,19 @@ impl Session {
     /// The message whose options the next turn takes.
     pub fn next_message(&self) -> Option<&Unsent> {
         let due = self.unsent.iter().filter(|unsent| unsent.is_due()).max_by_key(|unsent| unsent.sender);
-        due.or_else(|| self.unsent.iter().find(|unsent| unsent.message.queued))
+        let firing = self.waiting_firing().filter(|_| self.held);
+        firing.or(due).or_else(|| self.unsent.iter().find(|unsent| unsent.message.queued))
     }
 
-    /// The message that should start a turn by itself. After a cancel or a failure, none does.
+    /// The first message of a wake-up that has not had its turn.
+    pub fn waiting_firing(&self) -> Option<&Unsent> {
+        self.unsent.iter().find(|unsent| unsent.wakeup.is_some() && unsent.message.queued)
+    }
+
+    /// The message that should start a turn by itself. After a cancel or a failure, only a firing does.
     pub fn backlog(&self) -> Option<&Unsent> {
-        self.next_message().filter(|_| !self.held && self.away.is_none())
+        let next = if self.held { self.waiting_firing() } else { self.next_message() };
+        next.filter(|_| self.away.is_none())
     }
 
     pub(crate) fn withdraw_all(&self) -> Vec<Fact> {

@@ -38,6 +38,8 @@ Refusal::Unfinished => Code::BUSY.because(format!("session {session}: {refusal}"
 Refusal::Restoring => Code::BUSY.because(format!("session {session}: {refusal}; `rutter undo {session}` finishes it")),
 Refusal::Away(to) => Code::AWAY.because(format!("session {session} has moved to {to}; go on there, or bring it here with `rutter push` or `rutter pull`")),
 Refusal::QueueFull => Code::BUSY.because(refusal),
+        Refusal::Wakeup(rutter_core::WakeupRefusal::Unknown(_)) => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
+        Refusal::Wakeup(_) => Code::INVALID_PARAMS.because(format!("session {session}: {refusal}")),
         Refusal::Blank | Refusal::TooLarge | Refusal::LongReply => Code::INVALID_PARAMS.because(refusal),
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use rutter_core::{
-    Block, CallId, Event, Fact, Interruption, ParkedCall, Prompt, Repair, SessionId, TaskChange, Usage, text,
+    Block, CallId, Event, Fact, Interruption, ParkedCall, Prompt, Repair, SessionId, TaskChange, Usage,
+    WakeupId, text,
 };
 use rutter_protocol::view;
 
@@ -18,11 +19,13 @@ pub struct Transcript {
     /// The name and arguments of each call that has no result yet.
     open: BTreeMap<CallId, (String, String)>,
     usage: Usage,
+    /// The wake-up whose message comes next.
+    firing: Option<WakeupId>,
 }
 
 impl Transcript {
     pub fn new(session: SessionId, full: bool) -> Self {
-        Self { session, full, open: BTreeMap::new(), usage: Usage::default() }
+        Self { session, full, open: BTreeMap::new(), usage: Usage::default(), firing: None }
     }
 
     pub fn paragraph(&mut self, event: &Event) -> Option<String> {
@@ -39,6 +42,26 @@ impl Transcript {
             Fact::SessionSent(departure) => format!("*Moved to {}.*", departure.to),
             Fact::SessionReceived { .. } => "*Moved here.*".to_owned(),
             Fact::SessionImported => "*Imported here.*".to_owned(),
+            Fact::WakeupSet(wakeup) => {
+                let when = crate::wakeups::when(&wakeup.trigger);
+                format!("*Wake-up {} was set: {when}.*\n{}", wakeup.id, fenced(&wakeup.prompt))
+            }
+            Fact::WakeupRemoved { wakeup } => format!("*Wake-up {wakeup} was removed.*"),
+            Fact::WakeupPaused { wakeup } => format!("*Wake-up {wakeup} was paused.*"),
+            Fact::WakeupResumed { wakeup, .. } => format!("*Wake-up {wakeup} was resumed.*"),
+            Fact::WakeupFired { wakeup, skipped: true, .. } => {
+                format!(
+                    "*Wake-up {wakeup} was due at {}, but its last message still waits.*",
+                    local_time(event.at)
+                )
+            }
+            Fact::WakeupFired { wakeup, .. } => {
+                self.firing = Some(wakeup.clone());
+                return None;
+            }
+            Fact::UserMessage(message) if let Some(wakeup) = self.firing.take() => {
+                format!("## Wake-up {wakeup} ({})\n\n{}", local_time(event.at), fenced(&message.text))
+            }
             Fact::UserMessage(message) => {
                 let (time, queued) = (local_time(event.at), if message.queued { ", queued" } else { "" });
                 let images = "\n\n*(an image)*".repeat(message.images.len());
@@ -111,6 +134,7 @@ impl Transcript {
                 format!("*Turn {outcome}; tokens: {usage}.*{reason}")
             }
             Fact::SessionRenamed { .. }
+            | Fact::SessionPrepared(_)
             | Fact::SessionArchived { .. }
             | Fact::CancelRequested
             | Fact::Prefix(_)

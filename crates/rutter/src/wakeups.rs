@@ -16,3 +16,7 @@ pub struct WebhookArgs {}
 pub async fn webhook(_args: WebhookArgs, _here: &Surroundings) -> Result<(), Failure> {
     todo!()
 }
+
+pub fn when(_: &rutter_core::Trigger) -> String {
+    String::new()
+}
