@@ -50,7 +50,8 @@ impl Snapshots {
     /// The result of a task, with changes that replace those which its two snapshots show for the same paths.
     /// They do not show what an ignored file was, for one. A change to `NotKept` is named, and not made.
     pub async fn correct(&self, result: Digest, corrections: Vec<Difference>) -> Result<Digest, Error> {
-        self.put(postcard::to_stdvec(&Root { corrections, ..self.object(result).await? })?).await
+        let (root, image) = self.root(result).await?;
+        self.put_root(&Root { corrections, ..root }, image).await
     }
 
     /// Nothing is written in `workspace`. Its snapshots keep the ignored files of `works` from now on, so that

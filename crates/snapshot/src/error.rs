@@ -13,6 +13,10 @@ pub enum Error {
     Io { path: PathBuf, source: io::Error },
     #[error("it holds over {0}; work in a smaller folder, or list more in .gitignore")]
     Huge(String),
+    #[error("the workspace holds over {0}, too much to move; name what can be made again in .rutter/caches")]
+    HugeImage(String),
+    #[error("the image of the workspace cannot be used: {0}")]
+    BadImage(String),
     #[error("no snapshot could be taken around call {0}, so what it changed is not known")]
     NoSnapshot(rutter_core::CallId),
     #[error("cancelled")]

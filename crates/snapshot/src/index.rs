@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rutter_core::Digest;
 use serde::{Deserialize, Serialize};
 
+use crate::image::Size;
 use crate::objects::Batch;
 use crate::rules::Rules;
 use crate::tree::{Child, Children, FAN_OUT, LEVELS, NODE_ENTRIES, Node, Root, join, rank, ranks, split};
@@ -107,11 +108,33 @@ impl Index {
         }
     }
 
+    pub(crate) fn left_out(&self) -> Vec<String> {
+        let items =
+            self.0.iter().flat_map(|(path, folder)| folder.items.iter().map(move |item| (path, item)));
+        let left_out = items.filter(|(_, (_, item))| matches!(item.child.entry, Entry::NotKept(_)));
+        let paths = BTreeSet::from_iter(left_out.map(|(path, ((_, name), _))| join(path, name)));
+        paths.iter().map(|path| String::from_utf8_lossy(path).into_owned()).collect()
+    }
+
     /// Stores the nodes that have changed.
     pub(crate) fn encode(&mut self, batch: &mut Batch) -> Result<Digest, Error> {
         let files = self.node(b"", 0, 0, batch)?;
         let git = if self.0.contains_key(GIT) { Some(self.node(GIT, 0, 0, batch)?) } else { None };
-        batch.add(postcard::to_stdvec(&Root { files, git, late: BTreeSet::new(), corrections: Vec::new() })?)
+        batch.add(postcard::to_stdvec(&Root::new(files, git))?)
+    }
+
+    /// In an image, `.git` is among the files. What grew little by little must keep to the limits too.
+    pub(crate) fn encode_image(&mut self, batch: &mut Batch) -> Result<Digest, Error> {
+        let mut size = Size::default();
+        for (path, folder) in &self.0 {
+            for ((_, name), item) in &folder.items {
+                size.add_entry(path.len() + name.len(), &item.child.entry);
+                size.bytes += item.stamp.map_or(0, |stamp| stamp.size);
+            }
+        }
+        size.check()?;
+        let files = self.node(b"", 0, 0, batch)?;
+        batch.add(postcard::to_stdvec(&Root::new(files, None))?)
     }
 
     fn node(&mut self, path: &[u8], level: u32, first: u64, batch: &mut Batch) -> Result<Digest, Error> {

@@ -15,7 +15,8 @@ use crate::index::{GIT, Index};
 use crate::objects::{Batch, store_files};
 use crate::plan::ancestors;
 use crate::snapshots::inside;
-use crate::tree::{Root, join, split};
+use crate::tracker::Kind;
+use crate::tree::{join, split};
 use crate::{Entry, Error, Reason, Snapshots};
 
 impl Snapshots {
@@ -35,8 +36,13 @@ impl Snapshots {
                 } else if meta.is_dir() {
                     index.set(path, Some(Entry::Folder { mode: meta.mode() & 0o7777 }.into()));
                 } else {
-                    let found =
-                        store_files(&workspace, vec![path.to_vec()], &mut batch, &CancellationToken::new());
+                    let found = store_files(
+                        &workspace,
+                        vec![path.to_vec()],
+                        Kind::Snapshot,
+                        &mut batch,
+                        &CancellationToken::new(),
+                    );
                     index.set(path, found?.pop().and_then(|(_, item)| item));
                     break;
                 }
@@ -55,7 +61,7 @@ impl Snapshots {
         sign_of_life: &Metadata,
         own: BTreeSet<PathBuf>,
     ) -> Result<Digest, Error> {
-        let mut root: Root = self.object(tree).await?;
+        let (mut root, image) = self.root(tree).await?;
         let (mut paths, mut folders) = (Vec::new(), vec![(Vec::new(), root.files)]);
         while let Some((folder, node)) = folders.pop() {
             for (name, child) in self.children(Some(node)).await? {
@@ -70,6 +76,6 @@ impl Snapshots {
             !own.contains(&real) && real.symlink_metadata().is_ok_and(|meta| changed(&meta) > last)
         };
         root.late = spawn_blocking(move || paths.into_iter().filter(is_late).collect()).await?;
-        self.put(postcard::to_stdvec(&root)?).await
+        self.put_root(&root, image).await
     }
 }

@@ -216,6 +216,12 @@ impl Snapshots {
     }
 
     async fn check_plan(&self, plan: &Plan) -> Result<(), Error> {
+        if let Some(fence) = self.fence.as_ref().filter(|_| !plan.steps.is_empty()) {
+            let real = plan.workspace.canonicalize().map_err(Error::at(&plan.workspace))?;
+            if real != plan.workspace || !real.starts_with(fence) {
+                return Err(Error::at(&plan.workspace)(std::io::Error::other("it is not this session's")));
+            }
+        }
         let is_barred =
             |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git");
         for (path, expected, target) in &plan.steps {

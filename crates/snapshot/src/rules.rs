@@ -7,8 +7,20 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::objects::open_file;
+use crate::tree::join;
 
 const MAX_RULE_BYTES: u64 = 1 << 20;
+/// Patterns for what images leave out.
+pub(crate) const CACHES: &[u8] = b".rutter/caches";
+pub(crate) const CACHE_TAG: &[u8] = b"CACHEDIR.TAG";
+/// From the Cache Directory Tagging Specification.
+const CACHE_SIGNATURE: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
+
+pub(crate) fn is_tagged_as_cache(workspace: &Path, folder: &[u8]) -> bool {
+    let mut start = [0; CACHE_SIGNATURE.len()];
+    let read = open_file(workspace, &join(folder, CACHE_TAG)).and_then(|mut tag| tag.read_exact(&mut start));
+    read.is_ok() && start == CACHE_SIGNATURE
+}
 
 /// The rules in force in one folder.
 #[derive(Clone, Default)]
@@ -20,6 +32,12 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    pub(crate) fn caches(workspace: &Path) -> Self {
+        let mut rules = Self::default();
+        rules.read(workspace, CACHES);
+        rules
+    }
+
     /// Those of the repository that the workspace is, or lies in, unless they ignore the workspace itself.
     pub(crate) fn around(workspace: &Path) -> Self {
         let above: Vec<_> = workspace.ancestors().collect();

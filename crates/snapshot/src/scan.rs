@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind};
+
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use crate::image::{MAX_IMAGE_ENTRIES, Size};
 use crate::index::{GIT, Item, Stamp};
-use crate::objects::CHUNK_BYTES;
-use crate::rules::Rules;
+use crate::objects::{CHUNK_BYTES, names_in, unread};
+use crate::rules::{Rules, is_tagged_as_cache};
 use crate::tracker::Tracker;
 use crate::tree::{join, split};
 use crate::{Entry, Error, Identity, MAX_FILE_BYTES, Reason};
@@ -22,11 +23,23 @@ const MAX_ENTRIES: usize = 250_000;
 const MAX_BYTES: u64 = 1 << 30;
 pub(crate) const MAX_PACK_BYTES: u64 = 512 << 20;
 const MAX_TIME: Duration = Duration::from_secs(15);
-const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
 const KEPT_OF_GIT: [&[u8]; 6] = [b"HEAD", b"objects", b"packed-refs", b"refs", b"reftable", b"shallow"];
 
 pub(crate) fn in_git(path: &[u8]) -> bool {
     path.starts_with(b".git/")
+}
+
+/// In the workspace's repository, or in one inside it.
+pub(crate) fn in_any_git(path: &[u8]) -> bool {
+    split(path).0.split(|byte| *byte == b'/').any(|name| name == GIT)
+}
+
+/// Git is at work on it. Anywhere else, it would only be in the way.
+fn is_passing(path: &[u8]) -> bool {
+    let (folder, name) = split(path);
+    let in_objects = || folder.split(|byte| *byte == b'/').rev().take(2).any(|name| name == b"objects");
+    name.ends_with(b".lock") || name.starts_with(b"tmp_") && in_objects()
 }
 
 pub(crate) struct Scan<'a> {
@@ -62,6 +75,8 @@ impl<'a> Scan<'a> {
                 }
             }
             scan.visit_other_names()?;
+        } else if scan.tracker.is_whole() {
+            scan.list(b"", Rules::caches(&scan.tracker.workspace))?;
         } else {
             scan.list(b"", Rules::around(&scan.tracker.workspace))?;
         }
@@ -92,6 +107,8 @@ impl<'a> Scan<'a> {
     fn check_limits(&self) -> Result<(), Error> {
         if self.cancel.is_cancelled() {
             Err(Error::Cancelled)
+        } else if self.tracker.is_whole() {
+            Size { entries: self.entries, bytes: self.bytes, ..Size::default() }.check()
         } else if self.entries > MAX_ENTRIES {
             Err(Error::Huge(format!("{MAX_ENTRIES} files and folders")))
         } else if self.bytes > MAX_BYTES {
@@ -103,17 +120,21 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn list(&mut self, path: &[u8], mut rules: Rules) -> Result<(), Error> {
+    fn watch(&mut self, path: &[u8]) {
         let real = self.real(path);
-        // Watched first, so that no change falls between the listing and the watch.
         if self.tracker.watcher.as_mut().is_some_and(|watcher| !watcher.add(&real, path)) {
             (self.tracker.watcher, self.tracker.out_of_watches) = (None, true);
         }
-        let entries = fs::read_dir(&real).map_err(Error::at(&real))?.take(MAX_ENTRIES + 1);
-        let names = entries.map(|entry| Ok(entry?.file_name().into_vec()));
-        let names = names.collect::<io::Result<BTreeSet<_>>>().map_err(Error::at(&real))?;
+    }
+
+    fn list(&mut self, path: &[u8], mut rules: Rules) -> Result<(), Error> {
+        let real = self.real(path);
+        // Watched first, so that no change falls between the listing and the watch.
+        self.watch(path);
+        let most = if self.tracker.is_whole() { MAX_IMAGE_ENTRIES } else { MAX_ENTRIES };
+        let names = names_in(&self.tracker.workspace, path, most + 1).map_err(Error::at(&real))?;
         self.entries += names.len();
-        if !rules.all && names.contains(b".gitignore".as_slice()) {
+        if !rules.all && !self.tracker.is_whole() && names.contains(b".gitignore".as_slice()) {
             rules.read(&real, b".gitignore");
         }
         let index = &mut self.tracker.index;
@@ -131,10 +152,11 @@ impl<'a> Scan<'a> {
     fn visit(&mut self, path: &[u8]) -> Result<(), Error> {
         self.check_limits()?;
         let (parent, name) = split(path);
-        let unwanted = parent == GIT && !KEPT_OF_GIT.contains(&name)
-            || in_git(path)
-                && (name.ends_with(b".lock")
-                    || path.starts_with(b".git/objects/") && name.starts_with(b"tmp_"));
+        let unwanted = if self.tracker.is_whole() {
+            in_any_git(path) && is_passing(path)
+        } else {
+            parent == GIT && !KEPT_OF_GIT.contains(&name) || in_git(path) && is_passing(path)
+        };
         let was_linked = self.tracker.linked.remove(path);
         let Some(rules) = self.tracker.index.0.get(parent).filter(|_| !unwanted).map(|it| it.rules.clone())
         else {
@@ -147,10 +169,9 @@ impl<'a> Scan<'a> {
             meta.map_err(Error::at(&real)).and_then(|meta| self.look(path, &meta, rules, was_linked));
         let mut item = match looked {
             Ok(item) => item,
-            Err(Error::Io { source, .. }) => {
+            Err(error @ Error::Io { .. }) => {
                 self.listed.remove(path);
-                let gone = matches!(source.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-                (!gone).then(|| Entry::NotKept(Reason::Unreadable).into())
+                unread(error, self.tracker.kind)?
             }
             Err(error) => return Err(error),
         };
@@ -174,13 +195,17 @@ impl<'a> Scan<'a> {
     ) -> Result<Option<Item>, Error> {
         let real = self.real(path);
         let ignored = Entry::NotKept(Reason::Ignored);
-        if path == GIT && meta.is_dir() && !self.tracker.is_a_copy() {
+        let (is_whole, is_git) = (self.tracker.is_whole(), split(path).1 == GIT);
+        if !is_whole && path == GIT && meta.is_dir() && !self.tracker.is_a_copy() {
             self.list(path, Rules::default())?;
         }
-        if split(path).1 == GIT || real == self.tracker.state_root {
+        let is_hidden = self.tracker.hidden.as_ref().is_some_and(|hides| hides(&real));
+        if is_git && !is_whole || real == self.tracker.state_root || is_hidden {
             return Ok(Some(ignored.into()));
         }
-        if rules.ignore(&real, meta.is_dir()) {
+        if is_git {
+            rules = Rules::default();
+        } else if rules.ignore(&real, meta.is_dir()) || is_whole && meta.is_dir() && self.is_tagged(path) {
             if !self.tracker.keeps_although_ignored(path) {
                 return Ok(Some(ignored.into()));
             }
@@ -195,6 +220,9 @@ impl<'a> Scan<'a> {
         } else if !meta.is_dir() {
             Entry::NotKept(Reason::Special)
         } else if path.split(|byte| *byte == b'/').count() > MAX_DEPTH {
+            if is_whole {
+                return Err(Error::HugeImage(format!("{MAX_DEPTH} levels of folders")));
+            }
             Entry::NotKept(Reason::TooLarge)
         } else {
             self.list(path, rules)?;
@@ -203,12 +231,20 @@ impl<'a> Scan<'a> {
         Ok(Some(entry.into()))
     }
 
+    /// A cache is watched too, as its tag may go.
+    fn is_tagged(&mut self, folder: &[u8]) -> bool {
+        self.watch(folder);
+        !in_any_git(folder) && is_tagged_as_cache(&self.tracker.workspace, folder)
+    }
+
     fn look_at_file(&mut self, path: &[u8], meta: &Metadata, was_linked: bool) -> Option<Item> {
-        let is_pack = in_git(path) && meta.len() > CHUNK_BYTES;
-        if meta.len() > if is_pack { MAX_PACK_BYTES - self.pack_bytes } else { MAX_FILE_BYTES } {
+        let is_whole = self.tracker.is_whole();
+        let is_pack = !is_whole && in_git(path) && meta.len() > CHUNK_BYTES;
+        if !is_whole && meta.len() > if is_pack { MAX_PACK_BYTES - self.pack_bytes } else { MAX_FILE_BYTES } {
             return Some(Entry::NotKept(Reason::TooLarge).into());
         }
-        *(if is_pack { &mut self.pack_bytes } else { &mut self.bytes }) += meta.len();
+        let total = if is_pack { &mut self.pack_bytes } else { &mut self.bytes };
+        *total = total.saturating_add(meta.len());
         if meta.nlink() > 1 && !in_git(path) {
             self.tracker.linked.insert(path.to_vec());
             self.linked.extend((!was_linked).then(|| meta.ino()));

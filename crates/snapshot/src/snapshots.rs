@@ -12,21 +12,28 @@ use rutter_store::Blobs;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
+use crate::image::Imaged;
 use crate::objects::Batch;
-use crate::tracker::{Next, Tracker, memo_path};
+use crate::tracker::{Kind, Next, Tracker, memo_path};
 
 /// A larger file is `NotKept`.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
 /// A tracker that has not been used for this long leaves memory, and frees its watches.
 const IDLE: Duration = Duration::from_mins(10);
 
-/// By workspace, each with its last use.
-type Trackers = Mutex<HashMap<PathBuf, (Arc<tokio::sync::Mutex<Tracker>>, Instant)>>;
+/// A workspace, and what is made of it.
+type Key = (PathBuf, Kind);
+/// Each with its last use.
+type Trackers = Mutex<HashMap<Key, (Arc<tokio::sync::Mutex<Tracker>>, Instant)>>;
 
 pub struct Snapshots {
     pub(crate) store: Arc<dyn Blobs>,
     pub(crate) state_root: PathBuf,
     trackers: Arc<Trackers>,
+    /// Set if snapshots name images. It holds the latest root that does, which need not be stored again.
+    pub(crate) imaged: Option<Mutex<Option<Imaged>>>,
+    /// The folder outside of which no plan may write.
+    pub(crate) fence: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -38,7 +45,14 @@ pub struct Taken {
 
 impl Snapshots {
     pub fn new(store: Arc<dyn Blobs>, state_root: PathBuf) -> Self {
-        Self { store, state_root: state_root.canonicalize().unwrap_or(state_root), trackers: Arc::default() }
+        let state_root = state_root.canonicalize().unwrap_or(state_root);
+        Self { store, state_root, trackers: Arc::default(), imaged: None, fence: None }
+    }
+
+    /// For a store whose plans may be crafted. `folder` is a real path.
+    pub fn confined_to(mut self, folder: PathBuf) -> Self {
+        self.fence = Some(folder);
+        self
     }
 
     /// `include`, absolute or relative to the workspace, is kept from now on even if it is ignored.
@@ -48,7 +62,18 @@ impl Snapshots {
         include: Option<&Path>,
         cancel: &CancellationToken,
     ) -> Result<Taken, Error> {
-        let tracker = cancel.run_until_cancelled(self.tracker(workspace).lock_owned()).await;
+        let taken = self.follow(workspace, Kind::Snapshot, include, cancel).await?;
+        Ok(Taken { tree: self.name_image(taken.tree, workspace, cancel).await?, ..taken })
+    }
+
+    pub(crate) async fn follow(
+        &self,
+        workspace: &Path,
+        kind: Kind,
+        include: Option<&Path>,
+        cancel: &CancellationToken,
+    ) -> Result<Taken, Error> {
+        let tracker = cancel.run_until_cancelled(self.tracker(workspace, kind).lock_owned()).await;
         let mut tracker = tracker.ok_or(Error::Cancelled)?;
         match tracker.next(include.and_then(|file| inside(workspace, file))) {
             Next::Unchanged(tree) => Ok(Taken { tree, warnings: Vec::new() }),
@@ -61,12 +86,12 @@ impl Snapshots {
         }
     }
 
-    fn tracker(&self, workspace: &Path) -> Arc<tokio::sync::Mutex<Tracker>> {
+    pub(crate) fn tracker(&self, workspace: &Path, kind: Kind) -> Arc<tokio::sync::Mutex<Tracker>> {
         let mut trackers = self.trackers.lock();
-        let (tracker, used) = trackers.entry(workspace.to_owned()).or_insert_with(|| {
-            tokio::spawn(drop_when_idle(Arc::downgrade(&self.trackers), workspace.to_owned()));
+        let (tracker, used) = trackers.entry((workspace.to_owned(), kind)).or_insert_with(|| {
+            tokio::spawn(drop_when_idle(Arc::downgrade(&self.trackers), (workspace.to_owned(), kind)));
             let real = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
-            (Arc::new(Tracker::new(real, self.state_root.clone()).into()), Instant::now())
+            (Arc::new(Tracker::new(real, self.state_root.clone(), kind).into()), Instant::now())
         });
         *used = Instant::now();
         tracker.clone()
@@ -82,7 +107,8 @@ impl Snapshots {
 
     /// Drops all that is remembered about a workspace that is going away. Its snapshots stay.
     pub fn forget(&self, workspace: &Path) {
-        let _freed_outside_the_lock = self.trackers.lock().remove(workspace);
+        let _freed_outside_the_lock = [Kind::Snapshot, Kind::Image]
+            .map(|kind| self.trackers.lock().remove(&(workspace.to_owned(), kind)));
         std::fs::remove_file(memo_path(&self.state_root, workspace)).ok();
     }
 
@@ -102,14 +128,15 @@ pub(crate) fn inside<'a>(workspace: &Path, file: &'a Path) -> Option<&'a [u8]> {
     file.components().all(|part| matches!(part, Component::Normal(_))).then(|| file.as_os_str().as_bytes())
 }
 
-async fn drop_when_idle(trackers: Weak<Trackers>, workspace: PathBuf) -> Option<()> {
+async fn drop_when_idle(trackers: Weak<Trackers>, key: Key) -> Option<()> {
     loop {
         tokio::time::sleep(IDLE / 2).await;
         let trackers = trackers.upgrade()?;
         let mut trackers = trackers.lock();
-        let (tracker, used) = trackers.get(&workspace)?;
-        if used.elapsed() > IDLE && Arc::strong_count(tracker) == 1 {
-            let idle = trackers.remove(&workspace);
+        let (tracker, used) = trackers.get(&key)?;
+        // An image is followed until `forget`, as its index is stored nowhere.
+        if key.1 == Kind::Snapshot && used.elapsed() > IDLE && Arc::strong_count(tracker) == 1 {
+            let idle = trackers.remove(&key);
             tokio::task::spawn_blocking(|| drop(idle));
             return None;
         }

@@ -11,11 +11,14 @@ use rutter_core::{Digest, text};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use crate::image::{Hidden, KEPT_MODE};
 use crate::index::{Index, Item, Stamp};
 use crate::objects::{Batch, store_files};
 use crate::plan::ancestors;
-use crate::scan::{MAX_PACK_BYTES, Scan, in_git};
+use crate::rules::{CACHE_TAG, CACHES};
+use crate::scan::{MAX_PACK_BYTES, Scan, in_any_git, in_git};
 use crate::tracked::Tracked;
+use crate::tree::split;
 use crate::watch::Watcher;
 use crate::{Entry, Error, MAX_FILE_BYTES, Reason, Taken};
 
@@ -25,9 +28,23 @@ const UNSAVED_BYTES: u64 = 16 << 20;
 /// What opening a file costs, in bytes read.
 const BYTES_PER_FILE: u64 = 32 << 10;
 const NAMES_SHOWN: usize = 20;
+/// A ref that was read while git was at work may name an object that came after the scan, so an image looks again.
+const GIT_LOOKS: u32 = 4;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    /// For undo.
+    #[default]
+    Snapshot,
+    Image,
+    /// An image that leaves a person's machine, and so holds no credentials.
+    Export,
+}
 
 #[derive(Default)]
 pub(crate) struct Tracker {
+    pub(crate) kind: Kind,
+    pub(crate) hidden: Option<Hidden>,
     pub(crate) workspace: PathBuf,
     pub(crate) state_root: PathBuf,
     pub(crate) index: Index,
@@ -42,7 +59,7 @@ pub(crate) struct Tracker {
     memo_changed: bool,
     /// What file tools have changed, with the folders on the way.
     included: BTreeSet<Vec<u8>>,
-    tracked: Tracked,
+    pub(crate) tracked: Tracked,
     unsaved_bytes: u64,
     left_out: BTreeSet<Vec<u8>>,
     /// Those of `left_out` that no warning has named.
@@ -70,8 +87,19 @@ pub(crate) fn memo_path(state_root: &Path, workspace: &Path) -> PathBuf {
 }
 
 impl Tracker {
-    pub(crate) fn new(workspace: PathBuf, state_root: PathBuf) -> Self {
-        Self { workspace, state_root, ..Self::default() }
+    pub(crate) fn new(workspace: PathBuf, state_root: PathBuf, kind: Kind) -> Self {
+        // Only the snapshots of a workspace have a memo.
+        Self { workspace, state_root, kind, loaded: kind != Kind::Snapshot, ..Self::default() }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.kind != Kind::Snapshot
+    }
+
+    /// Starts anew from what is known to be on the disk and in the store.
+    pub(crate) fn seed(&mut self, index: Index) {
+        let (workspace, state_root) = (self.workspace.clone(), self.state_root.clone());
+        *self = Self { index, loaded: true, ..Self::new(workspace, state_root, self.kind) };
     }
 
     fn identity(&self) -> Result<(u64, u64), Error> {
@@ -80,11 +108,8 @@ impl Tracker {
 
     /// Three system calls, if nothing has changed. Unless that is so, `refresh` must follow.
     pub(crate) fn next(&mut self, include: Option<&[u8]>) -> Next {
-        let mut touched = self.watcher.as_mut().and_then(Watcher::drain);
-        for path in touched.iter().flatten() {
-            // One long write can outlast the stamp that it began with.
-            self.index.item(path).into_iter().for_each(|item| item.settled = false);
-        }
+        let mut touched = self.drain();
+
         if let Some(file) = include.filter(|file| !file.is_empty()) {
             self.included.extend(ancestors(file).chain([file]).map(<[u8]>::to_vec));
             touched.iter_mut().for_each(|touched| touched.extend(self.way_to(file)));
@@ -98,6 +123,24 @@ impl Tracker {
             (Some(_), Some(touched)) => Next::Look(Some(&touched | &self.linked)),
             _ => Next::Look(None),
         }
+    }
+
+    /// The paths touched since the last look. `None`: only a scan can tell.
+    fn drain(&mut self) -> Option<BTreeSet<Vec<u8>>> {
+        let mut touched = self.watcher.as_mut()?.drain()?;
+        for path in &touched {
+            // One long write can outlast the stamp that it began with.
+            self.index.item(path).into_iter().for_each(|item| item.settled = false);
+        }
+        if self.is_whole() {
+            if touched.contains(CACHES) || touched.contains(split(CACHES).0) {
+                return None;
+            }
+            let tags = touched.iter().map(|path| split(path));
+            let tagged = tags.filter(|(folder, name)| *name == CACHE_TAG && !folder.is_empty());
+            touched.extend(Vec::from_iter(tagged.map(|(folder, _)| folder.to_vec())));
+        }
+        Some(touched)
     }
 
     /// What must be looked at to reach `file`.
@@ -158,20 +201,33 @@ impl Tracker {
             let added = self.tracked.reload(&self.workspace);
             paths.iter_mut().for_each(|paths| paths.extend(added.iter().flat_map(|file| self.way_to(file))));
         }
-        let stale = Scan::run(self, paths, cancel)?;
-        for (path, item) in store_files(&self.workspace, stale, batch, cancel)? {
-            self.unsaved_bytes +=
-                item.as_ref().and_then(|item| item.stamp).map_or(0, |it| BYTES_PER_FILE + it.size);
-            self.note(&path, item);
+        for looks_left in (0..GIT_LOOKS).rev() {
+            let stale = Scan::run(self, paths, cancel)?;
+            let saw_git = self.is_whole() && stale.iter().any(|path| in_any_git(path));
+            for (path, item) in store_files(&self.workspace, stale, self.kind, batch, cancel)? {
+                self.unsaved_bytes +=
+                    item.as_ref().and_then(|item| item.stamp).map_or(0, |it| BYTES_PER_FILE + it.size);
+                self.note(&path, item);
+            }
+            if !saw_git || looks_left == 0 {
+                break;
+            }
+            paths = self.drain();
         }
-        let tree = self.index.encode(batch)?;
+        let tree =
+            if self.is_whole() { self.index.encode_image(batch)? } else { self.index.encode(batch)? };
         batch.flush().map(|()| tree)
     }
 
     pub(crate) fn note(&mut self, path: &[u8], mut item: Option<Item>) {
         // Without identities, the copies of one workspace share their nodes.
-        if let Some(item) = item.as_mut().filter(|_| in_git(path) || self.is_a_copy()) {
+        if let Some(item) = item.as_mut().filter(|_| in_git(path) || self.is_a_copy() || self.is_whole()) {
             item.child.identity = None;
+            if let Entry::File { mode, .. } | Entry::Folder { mode } = &mut item.child.entry
+                && self.is_whole()
+            {
+                *mode &= KEPT_MODE;
+            }
         }
         let entry = item.as_ref().map(|item| &item.child.entry);
         if matches!(entry, Some(Entry::NotKept(Reason::TooLarge | Reason::Unreadable)))
@@ -183,6 +239,9 @@ impl Tracker {
     }
 
     pub(crate) fn keeps_although_ignored(&mut self, path: &[u8]) -> bool {
+        if self.is_whole() {
+            return self.tracked.holds(path);
+        }
         if self.included.contains(path) || self.tracked.holds(path) {
             self.memo_changed |= self.memo.kept_although_ignored.insert(path.to_vec());
         }
@@ -211,7 +270,11 @@ impl Tracker {
     }
 
     fn save(&mut self, batch: &mut Batch) {
-        if self.latest.is_some() && self.unsaved_bytes > UNSAVED_BYTES && !self.is_a_copy() {
+        if self.latest.is_some()
+            && self.unsaved_bytes > UNSAVED_BYTES
+            && !self.is_a_copy()
+            && !self.is_whole()
+        {
             let index = postcard::to_stdvec(&self.index).ok().and_then(|index| batch.add(index).ok());
             self.memo.index = index.filter(|_| batch.flush().is_ok());
             (self.unsaved_bytes, self.memo_changed) = (0, true);

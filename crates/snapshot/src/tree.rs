@@ -42,7 +42,7 @@ pub enum Reason {
     Unreadable,
     /// A FIFO, socket or device.
     Special,
-    /// By a `.gitignore`. Also every `.git`, and the State Root.
+    /// By a `.gitignore`. Also every `.git`, and the State Root. In an image: a cache, or a secret.
     Ignored,
 }
 
@@ -52,7 +52,7 @@ pub type Difference = (Vec<u8>, Option<Entry>, Option<Entry>);
 /// By path, what was there and what is there.
 pub(crate) type Compared = BTreeMap<Vec<u8>, [Option<Child>; 2]>;
 
-/// What a snapshot's digest names.
+/// What the digest of a snapshot or an image names.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Root {
     pub(crate) files: Digest,
@@ -67,7 +67,7 @@ pub(crate) struct Root {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Child {
     pub(crate) entry: Entry,
-    /// A folder's node. For a file in `.git` that is too large for one blob, the node of its chunks.
+    /// A folder's node. For a large file in `.git` or in an image, the node of its chunks.
     pub(crate) node: Option<Digest>,
     pub(crate) identity: Option<Identity>,
 }
@@ -107,6 +107,12 @@ pub(crate) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
 
+impl Root {
+    pub(crate) fn new(files: Digest, git: Option<Digest>) -> Self {
+        Self { files, git, late: BTreeSet::new(), corrections: Vec::new() }
+    }
+}
+
 impl From<Entry> for Child {
     fn from(entry: Entry) -> Self {
         Self { entry, node: None, identity: None }
@@ -114,6 +120,10 @@ impl From<Entry> for Child {
 }
 
 impl Child {
+    fn folder(&self) -> Option<Digest> {
+        self.node.filter(|_| matches!(self.entry, Entry::Folder { .. }))
+    }
+
     /// What stands for everything inside a folder that was not looked into.
     fn unknown(&self) -> Option<Self> {
         matches!(self.entry, Entry::NotKept(Reason::Ignored | Reason::Unreadable))
@@ -122,14 +132,30 @@ impl Child {
 }
 
 impl Snapshots {
-    pub(crate) async fn object<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, Error> {
+    async fn encoded(&self, digest: Digest) -> Result<Vec<u8>, Error> {
         let bytes = self.store.get(digest).await.map_err(|error| match error {
             StoreError::Damaged(damage) => StoreError::Damaged(format!(
                 "a snapshot is gone, as those of old turns are after `rutter gc` ({damage})"
             )),
             other => other,
         })?;
-        Ok(postcard::from_bytes(&bytes)?)
+        Ok(bytes)
+    }
+
+    pub(crate) async fn object<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, Error> {
+        Ok(postcard::from_bytes(&self.encoded(digest).await?)?)
+    }
+
+    /// With the image that it names, whose digest follows it in the blob.
+    pub(crate) async fn root(&self, tree: Digest) -> Result<(Root, Option<Digest>), Error> {
+        let bytes = self.encoded(tree).await?;
+        let (root, rest) = postcard::take_from_bytes(&bytes)?;
+        Ok((root, (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?))
+    }
+
+    pub(crate) async fn put_root(&self, root: &Root, image: Option<Digest>) -> Result<Digest, Error> {
+        let image = image.as_ref().map(postcard::to_stdvec).transpose()?.unwrap_or_default();
+        self.put([postcard::to_stdvec(root)?, image].concat()).await
     }
 
     pub(crate) async fn children(&self, node: Option<Digest>) -> Result<Children, Error> {
@@ -186,7 +212,7 @@ impl Snapshots {
         let top = |root: Root| Some(Child { node: Some(root.files), ..Entry::Folder { mode: 0 }.into() });
         let mut pending = vec![(Vec::new(), top(self.object(a).await?), top(self.object(b).await?))];
         while let Some((path, a, b)) = pending.pop() {
-            let [old_node, new_node] = [&a, &b].map(|side| side.as_ref().and_then(|child| child.node));
+            let [old_node, new_node] = [&a, &b].map(|side| side.as_ref().and_then(Child::folder));
             if old_node != new_node {
                 let (old, new) = self.unshared(old_node, new_node).await?;
                 for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
@@ -218,23 +244,47 @@ impl Snapshots {
                 }
                 level += 1;
             }
-            node = found.as_ref().and_then(|child| child.node);
+            node = found.as_ref().and_then(Child::folder);
         }
         Ok(found.map(|child| child.entry))
     }
 
     /// Adds every blob of `tree` to `reached`. `walked` holds the nodes that earlier calls went through: a file
     /// may have the very bytes of a node, so `reached` cannot tell. A tree that is gone reaches nothing.
-    pub(crate) async fn reachable_from_tree(
+    pub async fn reachable_from_tree(
         &self,
         tree: Digest,
         reached: &mut HashSet<Digest>,
         walked: &mut HashSet<Digest>,
     ) -> Result<(), Error> {
-        let Some(Root { files, git, corrections, .. }) = unless_gone(self.object(tree).await)? else {
-            return Ok(());
-        };
-        reached.insert(tree);
+        if let Some((root, image)) = unless_gone(self.root(tree).await)? {
+            reached.insert(tree);
+            self.reachable_from_root(root, reached, walked).await?;
+            if let Some(image) = image {
+                self.reachable_from_image(image, reached, walked).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// As [`Self::reachable_from_tree`].
+    pub async fn reachable_from_image(
+        &self,
+        image: Digest,
+        reached: &mut HashSet<Digest>,
+        walked: &mut HashSet<Digest>,
+    ) -> Result<(), Error> {
+        let Some(root) = unless_gone(self.object(image).await)? else { return Ok(()) };
+        reached.insert(image);
+        self.reachable_from_root(root, reached, walked).await
+    }
+
+    async fn reachable_from_root(
+        &self,
+        Root { files, git, corrections, .. }: Root,
+        reached: &mut HashSet<Digest>,
+        walked: &mut HashSet<Digest>,
+    ) -> Result<(), Error> {
         reached.extend(corrections.iter().filter_map(|(_, was, _)| crate::plan::content_of(was)));
         let mut nodes = Vec::from_iter(git.into_iter().chain([files]));
         while let Some(node) = nodes.pop() {

@@ -1,0 +1,47 @@
+//! Takes the credentials out of a repository's settings.
+
+use crate::scan::in_any_git;
+use crate::tree::split;
+
+/// Sections in which tokens, passwords and the programs that give them are kept.
+const PRIVATE_SECTIONS: [&str; 6] = ["credential", "http", "url", "sendemail", "imap", "github"];
+const PRIVATE_WORDS: [&str; 6] = ["token", "pass", "secret", "extraheader", "apikey", "proxy"];
+
+pub(crate) fn is_git_config(path: &[u8]) -> bool {
+    let is_ref = path.split(|byte| *byte == b'/').any(|name| name == b"refs");
+    in_any_git(path) && !is_ref && matches!(split(path).1, b"config" | b"config.worktree")
+}
+
+pub(crate) fn without_credentials(config: &[u8]) -> Vec<u8> {
+    let (mut kept, mut in_private, mut goes_on_private) = (Vec::new(), false, false);
+    for line in config.split_inclusive(|byte| *byte == b'\n') {
+        let lower = String::from_utf8_lossy(line).to_lowercase();
+        let mut text = lower.trim_start_matches('\u{feff}').trim();
+        if let Some(header) = text.strip_prefix('[').filter(|_| !goes_on_private) {
+            let section = header.split([' ', '\t', '.', ']']).next().unwrap_or_default();
+            in_private = PRIVATE_SECTIONS.contains(&section);
+            text = header.split_once(']').map_or("", |(_, setting)| setting);
+        }
+        let key = text.split('=').next().unwrap_or_default();
+        let is_private = in_private
+            || goes_on_private
+            || text.starts_with(['#', ';'])
+            || PRIVATE_WORDS.iter().any(|word| key.contains(word));
+        goes_on_private = is_private && text.ends_with('\\');
+        if !is_private {
+            kept.extend(without_login(line));
+        }
+    }
+    kept
+}
+
+/// A token may stand in the place of the user's name, so that goes too. SSH needs it, and takes no password.
+fn without_login(line: &[u8]) -> Vec<u8> {
+    let Some((start, rest)) = line.windows(3).position(|it| it == b"://").map(|at| line.split_at(at + 3))
+    else {
+        return line.to_vec();
+    };
+    let authority = rest.split(|byte| *byte == b'/' || byte.is_ascii_whitespace()).next().unwrap_or_default();
+    let login = authority.iter().rposition(|byte| *byte == b'@').filter(|_| !start.ends_with(b"ssh://"));
+    [start, rest.get(login.map_or(0, |at| at + 1)..).unwrap_or_default()].concat()
+}
