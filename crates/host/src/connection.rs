@@ -1,6 +1,7 @@
 //! One client's requests, answered in order. It knows frames, and nothing of the transport.
 
 use std::collections::HashMap;
+
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -9,12 +10,14 @@ use rutter_core::{Input, Seq, Session, SessionId};
 use rutter_protocol::*;
 use rutter_runtime::Watcher;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::target;
 use crate::capabilities::{Inbox, Link};
 use crate::errors::{About, storage};
+use crate::gateway::Relay;
 use crate::host::Host;
 use crate::peer::Peer;
 use crate::routes::route;
@@ -24,12 +27,17 @@ use crate::subscription::Subscription;
 const OUTBOX_FRAMES: usize = 64;
 const MAX_SUBSCRIPTIONS: usize = 4096;
 
-struct Connection {
-    host: Arc<Host>,
-    peer: Peer,
-    outbox: mpsc::Sender<String>,
+type Listening = (Watcher, Option<Arc<Relay>>);
+
+pub(crate) struct Connection {
+    pub(crate) host: Arc<Host>,
+    pub(crate) peer: Peer,
+    pub(crate) outbox: mpsc::Sender<String>,
+    /// At a gateway, it fires when no reply can be sent any more.
+    pub(crate) hung_up: CancellationToken,
     link: Arc<Link>,
     subscriptions: HashMap<SessionId, AbortOnDropHandle<Option<()>>>,
+    paging: Arc<Mutex<()>>,
 }
 
 /// A frame that cannot be read is answered with an error, and ends the connection.
@@ -41,24 +49,34 @@ pub(crate) async fn serve<E: std::fmt::Display>(
 ) {
     let dismissed = &peer.dismissed.clone();
     let incoming = incoming.take_until(dismissed.cancelled());
-    let (outbox, mut queued) = mpsc::channel(OUTBOX_FRAMES);
+    // A gateway's clients are not trusted to read what they ask for.
+    let (outbox, mut queued) = mpsc::channel(if host.reception().is_some() { 1 } else { OUTBOX_FRAMES });
     let write = async move {
         let mut frames = futures_util::stream::poll_fn(|context| queued.poll_recv(context)).map(Ok);
         dismissed.run_until_cancelled(pin!(outgoing).send_all(&mut frames)).await;
     };
     let link = host.capabilities.link(&outbox);
-    let mut connection = Connection { host: host.clone(), peer, link, outbox, subscriptions: HashMap::new() };
+    let mut connection = Connection {
+        host: host.clone(),
+        peer,
+        link,
+        outbox,
+        hung_up: dismissed.child_token(),
+        subscriptions: HashMap::new(),
+        paging: Arc::default(),
+    };
     // A request is never abandoned half-way, even if its client has gone: it may be in a commit.
     let read = async move {
+        if host.reception().is_some() {
+            return connection.serve_at_gateway(incoming).await;
+        }
         let mut incoming = Inbox::new(Box::pin(incoming), connection.link.clone());
         while let Some(Some(frame)) = host.closing.run_until_cancelled(incoming.next()).await
             && !dismissed.is_cancelled()
         {
             let response = match &frame {
                 Ok(text) => incoming.during(connection.respond(text)).await,
-                Err(error) => {
-                    failure(&Value::Null, Code::PARSE.because(format!("unreadable frame: {error}")))
-                }
+                Err(error) => unreadable(error),
             };
             if let Some(response) = response {
                 connection.outbox.send(response).await.ok();
@@ -76,6 +94,10 @@ pub(crate) async fn serve<E: std::fmt::Display>(
 
 fn failure(id: &Value, error: RpcError) -> Option<String> {
     encode_response::<()>(id, &Err(error)).ok()
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Option<String> {
+    failure(&Value::Null, Code::PARSE.because(format!("unreadable frame: {error}")))
 }
 
 /// The methods that need nothing of the connection, and lie beside what they are about.
@@ -97,6 +119,38 @@ async fn by_topic(host: &Arc<Host>, peer: &Peer, frame: &Frame<'_>) -> Result<St
 }
 
 impl Connection {
+    /// A request may wait long for a worker, so the client's leaving is noticed meanwhile.
+    async fn serve_at_gateway<E: std::fmt::Display>(
+        mut self,
+        incoming: impl Stream<Item = Result<String, E>>,
+    ) {
+        let (host, hung_up) = (self.host.clone(), self.hung_up.clone());
+        let mut incoming = pin!(incoming.map(|frame| frame.map_err(unreadable)).peekable());
+        while let Some(Some(frame)) = host.closing.run_until_cancelled(incoming.next()).await {
+            let (response, is_last) = match frame {
+                Ok(text) => {
+                    let notice_leaving = async {
+                        if !matches!(incoming.as_mut().peek().await, Some(Ok(_))) {
+                            hung_up.cancel();
+                        }
+                        std::future::pending().await
+                    };
+                    tokio::select! {
+                        response = self.respond(&text) => (response, false),
+                        never = notice_leaving => never,
+                    }
+                }
+                Err(failure) => (failure, true),
+            };
+            if let Some(response) = response {
+                self.outbox.send(response).await.ok();
+            }
+            if is_last || hung_up.is_cancelled() {
+                return;
+            }
+        }
+    }
+
     async fn respond(&mut self, text: &str) -> Option<String> {
         let frame: Frame = match serde_json::from_str(text) {
             Ok(frame) => frame,
@@ -107,10 +161,25 @@ impl Connection {
         };
         let host = self.host.clone();
         let _admitted = host.admit_request(frame.method.as_deref()).await;
+        let response = match host.reception() {
+            Some(reception) => self.receive(reception, &frame).await,
+            None => self.answer(&frame).await,
+        };
+        match response {
+            // JSON-RPC does not answer a notification.
+            _ if frame.id.is_null() && frame.method.is_some() => None,
+            Ok(text) if text.len() <= MAX_FRAME_BYTES => Some(text),
+            Ok(_) => failure(&frame.id, Code::INTERNAL.because("the reply is too large for one frame")),
+            Err(error) => failure(&frame.id, error),
+        }
+    }
+
+    pub(crate) async fn answer(&mut self, frame: &Frame<'_>) -> Result<String, RpcError> {
+        let host = self.host.clone();
         let response = route! { host, self.peer, frame,
             GetStatus(_) => Ok(host.status()),
             StopHost(request) => Ok(self.stop(request.if_idle)),
-            Hello(_) => Ok(Welcome { access: self.peer.access, tenant: None }),
+            Hello(_) => Ok(Welcome { access: self.peer.access, tenant: host.fleet().map(|fleet| fleet.tenant().to_owned()) }),
             Restrict(_) => {
                 self.peer.access = Access::Control;
                 Ok(())
@@ -154,9 +223,7 @@ impl Connection {
             Fork(request) => host.fork(request).await,
             RestoreGit(request) => host.restore_git(&request.session).await,
             GetHead(GetHead { session }) => host.store.head(&session).await.about(&session),
-            GetContext(request) => {
-                host.slot(&request.session).open().await.map(|desk| desk.journal.read(Session::context_shares))
-            },
+            GetContext(request) => host.read_session(&request.session, Session::context_shares).await,
             Preview(request) => host.preview(request).await,
             ListModels(request) => host.models(request).await,
             GetState(request) => host.state(&request.session).await,
@@ -190,9 +257,9 @@ impl Connection {
             CapabilityResult(_) => Ok(()),
             ListSessions(request) => host.list(request).await,
             Subscribe(Subscribe { session, after }) => {
+                host.store.head(&session).await.about(&session)?;
                 let slot = host.slot(&session);
-                let watcher = self.listen(&slot)?;
-                host.store.head(&session).await.about(&session).map(|_| self.follow(&slot, watcher, after))
+                self.listen(&slot).await.map(|listening| self.follow(&slot, listening, after))
             },
             Unsubscribe(request) => {
                 self.subscriptions.remove(&request.session);
@@ -207,16 +274,9 @@ impl Connection {
             PutBlob(request) => host.store.put(request.bytes.0).await.map_err(storage),
             PutImage(request) => host.put_image(request.bytes).await,
         };
-        let response = match response {
-            Some(response) => response,
-            None => by_topic(&host, &self.peer, &frame).await,
-        };
         match response {
-            // JSON-RPC does not answer a notification.
-            _ if frame.id.is_null() && frame.method.is_some() => None,
-            Ok(text) if text.len() <= MAX_FRAME_BYTES => Some(text),
-            Ok(_) => failure(&frame.id, Code::INTERNAL.because("the reply is too large for one frame")),
-            Err(error) => failure(&frame.id, error),
+            Some(response) => response,
+            None => by_topic(&host, &self.peer, frame).await,
         }
     }
 
@@ -229,31 +289,36 @@ impl Connection {
     }
 
     /// Listens from before the run starts, so that not even a halt is missed.
-    async fn follow_run(
+    pub(crate) async fn follow_run(
         &mut self,
         slot: &Arc<Slot>,
         start: impl Future<Output = Result<Seq, RpcError>>,
     ) -> Result<Started, RpcError> {
-        let watcher = self.listen(slot)?;
+        let listening = self.listen(slot).await?;
         let run = start.await?;
         if !self.subscriptions.contains_key(&slot.place.id) {
-            self.follow(slot, watcher, run - 1);
+            self.follow(slot, listening, run - 1);
         }
         Ok(Started { session: slot.place.id.clone(), run })
     }
 
-    fn listen(&self, slot: &Slot) -> Result<Watcher, RpcError> {
+    async fn listen(&self, slot: &Arc<Slot>) -> Result<Listening, RpcError> {
         if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
             return Err(Code::INVALID_REQUEST
                 .because(format!("a connection may follow {MAX_SUBSCRIPTIONS} sessions")));
         }
-        Ok(slot.place.feed.watch())
+        let relay = match self.host.reception() {
+            Some(reception) => Some(reception.relay(&self.host, slot).await?),
+            None => None,
+        };
+        Ok((slot.place.feed.watch(), relay))
     }
 
     /// Replaces any subscription that this connection has to the session.
-    fn follow(&mut self, slot: &Arc<Slot>, watcher: Watcher, after: Seq) {
-        let (host, outbox) = (self.host.clone(), self.outbox.clone());
-        let subscription = Subscription { host, slot: slot.clone(), watcher, outbox, sent: after };
+    fn follow(&mut self, slot: &Arc<Slot>, (watcher, relay): Listening, after: Seq) {
+        let (host, outbox, paging) = (self.host.clone(), self.outbox.clone(), self.paging.clone());
+        let subscription =
+            Subscription { host, slot: slot.clone(), watcher, _relay: relay, outbox, paging, sent: after };
         self.subscriptions
             .insert(slot.place.id.clone(), AbortOnDropHandle::new(tokio::spawn(subscription.follow())));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Head, Image, Seq, SessionId, Settings, Status, TASKS};
+use rutter_core::{Head, Image, Interruption, Seq, Session, SessionId, Settings, Status, TASKS};
 use rutter_protocol::{Binary, Code, Import, Page, RebuildRequest, RpcError, State, StoredRecord};
 use rutter_store::{Filter, Record, StoreError};
 
@@ -26,27 +26,32 @@ impl Host {
         Ok(())
     }
 
-    pub(crate) async fn state(&self, id: &SessionId) -> Result<State, RpcError> {
+    /// Looks at what is committed. An owner loads and recovers the session for that, and a gateway only reads.
+    pub(crate) async fn read_session<T>(
+        &self,
+        id: &SessionId,
+        look: impl FnOnce(&Session) -> T,
+    ) -> Result<T, RpcError> {
+        if let Some(reception) = self.reception() {
+            return reception.replays.read(&*self.store, id, look).await.about(id);
+        }
         let slot = self.slot(id);
         let journal = slot.open().await?.journal;
-        let state = journal.read(|session| State {
-            seq: session.seq,
-            summary: session.summary(),
-            settings: session.settings.clone().map(|settings| Settings {
-                mode: session.chosen.mode.unwrap_or(settings.mode),
-                model: session.chosen.model.clone().unwrap_or(settings.model),
-                graph: session.chosen.graph.unwrap_or(settings.graph),
-                ..settings
-            }),
-            prompts: session.prompts(),
-            parked: session.parked(),
-            unsent: session.unsent.clone(),
-            spending: session.spending,
-            graph: session.graph.clone(),
-            tasks: session.state.get(TASKS).map(|tasks| tasks.value.clone()).unwrap_or_default(),
-        });
+        let seen = journal.read(look);
         // What was only staged is shown to nobody.
         journal.commit().await.about(id)?;
+        Ok(seen)
+    }
+
+    pub(crate) async fn state(&self, id: &SessionId) -> Result<State, RpcError> {
+        let look = |session: &Session| (state_of(session), goes_on_unasked(session));
+        let (mut state, goes_on) = self.read_session(id, look).await?;
+        if let Some(reception) = self.reception()
+            && goes_on
+            && reception.fleet.is_awake(id).await?
+        {
+            state.summary.status = Status::Running;
+        }
         Ok(state)
     }
 
@@ -121,4 +126,29 @@ impl Host {
         let (media_type, bytes) = (picture.media_type.to_owned(), picture.bytes.len() as u64);
         Ok(Image { blob: self.store.put(picture.bytes).await.map_err(storage)?, media_type, bytes })
     }
+}
+
+fn state_of(session: &Session) -> State {
+    State {
+        seq: session.seq,
+        summary: session.summary(),
+        settings: session.settings.clone().map(|settings| Settings {
+            mode: session.chosen.mode.unwrap_or(settings.mode),
+            model: session.chosen.model.clone().unwrap_or(settings.model),
+            graph: session.chosen.graph.unwrap_or(settings.graph),
+            ..settings
+        }),
+        prompts: session.prompts(),
+        parked: session.parked(),
+        unsent: session.unsent.clone(),
+        spending: session.spending,
+        graph: session.graph.clone(),
+        tasks: session.state.get(TASKS).map(|tasks| tasks.value.clone()).unwrap_or_default(),
+    }
+}
+
+/// Whether it is interrupted only until a worker gets to it.
+fn goes_on_unasked(session: &Session) -> bool {
+    let cause = session.turn.as_ref().and_then(|turn| turn.interrupted);
+    session.status() == Status::Interrupted && cause != Some(Interruption::Budget)
 }

@@ -1,6 +1,6 @@
 //! The collection of sessions: listing, searching and deleting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rutter_core::{Refusal, SessionId, Status, Summary};
 use rutter_protocol::{Code, ListSessions, Listed, RpcError, private_file};
@@ -17,7 +17,9 @@ impl Host {
     pub(crate) async fn list(&self, request: ListSessions) -> Result<Vec<Listed>, RpcError> {
         let ListSessions { workspace, limit, search, archived, hide_tasks } = request;
         let search = search.filter(|words| !words.trim().is_empty());
-        let workspace = workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
+        let is_gateway = self.reception().is_some();
+        let workspace =
+            workspace.map(|folder| if is_gateway { folder } else { folder.canonicalize().unwrap_or(folder) });
         let filter = Filter {
             workspace,
             with_wakeups: false,
@@ -38,6 +40,10 @@ impl Host {
                 continue;
             }
             summary.status = match (summary.status, self.is_driving(&id)) {
+                (Status::Interrupted, _) if self.is_queued(&id).await? => {
+                    self.state(&id).await.map_or(Status::Interrupted, |state| state.summary.status)
+                }
+                (status, _) if is_gateway => status,
                 // Its next run is about to start.
                 (Status::Interrupted, true) => Status::Running,
                 // Its storage failed, and may still keep it from being recovered.
@@ -52,6 +58,13 @@ impl Host {
         Ok(sessions)
     }
 
+    async fn is_queued(&self, id: &SessionId) -> Result<bool, RpcError> {
+        match self.reception() {
+            Some(reception) => reception.fleet.is_awake(id).await,
+            None => Ok(false),
+        }
+    }
+
     /// The index catches up only here, so a turn never pays for it.
     async fn search(
         &self,
@@ -60,6 +73,14 @@ impl Host {
     ) -> Result<BTreeMap<String, String>, RpcError> {
         let (_only, mut index) = self.open_index().await?;
         let progress = block_in_place(|| index.progress()).map_err(storage)?;
+        if self.reception().is_some() {
+            // Sessions are deleted through other gateways too.
+            let all = self.store.list(Filter::default()).await.map_err(storage)?;
+            let all: BTreeSet<_> = all.iter().map(|(id, _)| id.as_str()).collect();
+            for gone in progress.keys().filter(|id| !all.contains(id.as_str())).flat_map(|id| id.parse()) {
+                block_in_place(|| index.forget(&gone)).map_err(storage)?;
+            }
+        }
         for (id, summary) in among {
             let mut reached = progress.get(id.as_str()).copied().unwrap_or_default();
             let mut more = summary.status != Status::Idle || reached.updated_at != summary.updated_at;
@@ -104,6 +125,11 @@ impl Host {
         }
         block_in_place(|| std::fs::remove_dir_all(&slot.folder).ok());
         self.remove_copies_of(id).await?;
+        // On a fleet, the gateways have the indexes.
+        if self.lease().is_some() { Ok(()) } else { self.unindex(id).await }
+    }
+
+    pub(crate) async fn unindex(&self, id: &SessionId) -> Result<(), RpcError> {
         let (_only, mut index) = self.open_index().await?;
         block_in_place(|| index.forget(id)).map_err(storage)
     }

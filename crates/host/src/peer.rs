@@ -38,7 +38,10 @@ impl Peer {
             return serde_json::from_str(params).map_err(invalid);
         }
         let mut params: Map<String, Value> = serde_json::from_str(params).map_err(invalid)?;
-        if let Some(caller) = params.get_mut("caller") {
+        if host.reception().is_some() {
+            // A worker supplies its own, and nothing of the gateway's leaves it.
+            params.entry("caller").and_modify(|caller| *caller = json!({}));
+        } else if let Some(caller) = params.get_mut("caller") {
             let Caller { directory, .. } = serde_json::from_value(caller.take()).map_err(invalid)?;
             let env = host.own_env();
             *caller = json!({"directory": from_home(&directory, &env), "env": env});

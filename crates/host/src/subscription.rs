@@ -6,9 +6,11 @@ use rutter_core::{Delta, Event, Fact, Seq};
 use rutter_protocol::{Notification, encode_notification};
 use rutter_runtime::{Update, Watcher};
 
+use tokio::sync::Mutex;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::mpsc::Sender;
 
+use crate::gateway::Relay;
 use crate::host::Host;
 use crate::slot::Slot;
 
@@ -17,7 +19,11 @@ pub(crate) struct Subscription {
     pub(crate) slot: Arc<Slot>,
     /// Made before the log is first read, so that nothing falls between the two.
     pub(crate) watcher: Watcher,
+    /// At a gateway, what feeds the watcher.
+    pub(crate) _relay: Option<Arc<Relay>>,
     pub(crate) outbox: Sender<String>,
+    /// Shared by a connection's subscriptions, so that a client which does not read holds one page in memory.
+    pub(crate) paging: Arc<Mutex<()>>,
     /// The last event that the client has.
     pub(crate) sent: Seq,
 }
@@ -70,6 +76,7 @@ impl Subscription {
     async fn catch_up(&mut self) -> Option<()> {
         let session = self.slot.place.id.clone();
         loop {
+            let _paging = self.paging.clone().lock_owned().await;
             let page = match self.host.events(&session, self.sent).await {
                 Ok(page) => page,
                 Err(error) => {
@@ -93,6 +100,7 @@ impl Subscription {
     }
 
     async fn send(&self, notification: Notification) -> Option<()> {
-        self.outbox.send(encode_notification(&notification).ok()?).await.ok()
+        self.outbox.reserve().await.ok()?.send(encode_notification(&notification).ok()?);
+        Some(())
     }
 }

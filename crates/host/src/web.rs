@@ -12,26 +12,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rutter_protocol::{Code, RpcError, SIGN_IN_FILE, StateRoot};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use self::failures::Failures;
-pub(crate) use self::front::{Front, Request, Response, plain};
+pub(crate) use self::front::{Front, Request, Response, Routes, plain};
 pub use self::front::{Listen, ListenError, Tls};
 pub use self::pages::Assets;
-use self::pages::Pages;
+
 pub(crate) use self::ports::Ports;
-use self::site::{Audience, Site};
+pub(crate) use self::site::{Audience, Lobby, Pass, Site};
 use self::tokens::Tokens;
+pub use self::tokens::new_token;
 use crate::host::Host;
 
 const MAX_SOCKETS: usize = 256;
 
 pub(crate) struct Web {
     pub(crate) tokens: Tokens,
-    pages: Pages,
-    failures: Failures,
-    sockets: Arc<Semaphore>,
+    lobby: Arc<Lobby>,
     gui: Mutex<Option<Served>>,
 }
 
@@ -45,9 +43,7 @@ impl Web {
     pub(crate) fn new(root: &StateRoot, assets: Assets) -> Self {
         Self {
             tokens: Tokens::new(root.path().join("tokens.json")),
-            pages: Pages::new(assets),
-            failures: Failures::default(),
-            sockets: Arc::new(Semaphore::new(MAX_SOCKETS)),
+            lobby: Arc::new(Lobby::new(assets, MAX_SOCKETS)),
             gui: Mutex::default(),
         }
     }
@@ -55,15 +51,15 @@ impl Web {
 
 impl Host {
     pub(crate) fn serve_remote(self: &Arc<Self>, front: Front) {
-        self.open_site(front, Audience::Remote);
+        self.open_site(front, Audience::Remote(self.clone()));
     }
 
     pub(crate) async fn serve_gui(self: &Arc<Self>, folder: Option<PathBuf>) -> Result<String, RpcError> {
-        self.web.pages.choose(folder)?;
+        self.web.lobby.pages.choose(folder)?;
         let mut gui = self.web.gui.lock().await;
         let address = match &*gui {
             Some(served) => served.address,
-            None => gui.insert(self.open_site(self.gui_front().await?, Audience::Gui)).address,
+            None => gui.insert(self.open_site(self.gui_front().await?, Audience::Gui(self.clone()))).address,
         };
         Ok(format!("http://{address}/?token={}", self.web.tokens.issue_for_gui()?))
     }
@@ -96,7 +92,7 @@ impl Host {
 
     /// The Host stays alive while the site is open.
     fn open_site(self: &Arc<Self>, front: Front, audience: Audience) -> Served {
-        let (address, site) = (front.address, Arc::new(Site::new(self.clone(), audience)));
+        let (address, site) = (front.address, Arc::new(Site::new(self.web.lobby.clone(), audience)));
         let (host, routes, in_use) = (self.clone(), site.clone(), self.in_use());
         let accepting = tokio::spawn(async move {
             tokio::select! {

@@ -11,8 +11,8 @@ use tokio::net::UnixStream;
 
 use crate::frames::line_frames;
 use crate::{
-    AnyFrames, Frame, GetStatus, HostStatus, MAX_FRAME_BYTES, Method, Notification, PROTOCOL_VERSION, Remote,
-    RpcError, StateRoot, encode_request, is_same_user,
+    AnyFrames, FleetNotice, Frame, GetStatus, Hello, HostStatus, MAX_FRAME_BYTES, Method, Notification,
+    PROTOCOL_VERSION, Remote, RpcError, StateRoot, encode_request, is_same_user,
 };
 
 /// How long a Host may take to start, to answer its first request, or to stop.
@@ -52,6 +52,7 @@ impl ClientError {
 pub struct Client {
     line: Line,
     host: HostStatus,
+    tenant: Option<String>,
 }
 
 struct Line {
@@ -60,6 +61,7 @@ struct Line {
     requests: u64,
     /// Notifications that arrived while a reply was awaited.
     backlog: VecDeque<Notification>,
+    on_waiting: fn(),
 }
 
 impl Client {
@@ -76,7 +78,7 @@ impl Client {
             };
             let mut line = Line::new(Box::new(line_frames(stream)), false);
             match line.call(&GetStatus {}).await {
-                Ok(host) => Ok(Some(Self { line, host })),
+                Ok(host) => Ok(Some(Self { line, host, tenant: None })),
                 // It was on its way out.
                 Err(ClientError::Disconnected) => Ok(None),
                 Err(error) => Err(error),
@@ -91,7 +93,10 @@ impl Client {
         let greet = async {
             let mut line = Line::new(remote.open().await?, true);
             match line.call(&GetStatus {}).await {
-                Ok(host) if host.protocol == PROTOCOL_VERSION => Ok(Self { line, host }),
+                Ok(host) if host.protocol == PROTOCOL_VERSION => {
+                    let welcome = line.call(&Hello {}).await.map_err(|error| remote.unreachable(error))?;
+                    Ok(Self { line, host, tenant: welcome.tenant })
+                }
                 Ok(host) => {
                     Err(remote.rejected(format!("it has version {}; use the same here", host.version)))
                 }
@@ -104,6 +109,16 @@ impl Client {
     /// What the Host said of itself when the connection was made.
     pub fn host(&self) -> &HostStatus {
         &self.host
+    }
+
+    /// Set if the Host is a fleet.
+    pub fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
+    /// `tell` is called once for each request that a fleet's workers are slow to answer.
+    pub fn on_waiting(&mut self, tell: fn()) {
+        self.line.on_waiting = tell;
     }
 
     /// For a client that passes frames on. Notifications that have already arrived are lost.
@@ -148,7 +163,7 @@ fn encode_for_remote<M: Method>(id: &Value, params: &M) -> serde_json::Result<St
 
 impl Line {
     fn new(frames: AnyFrames, is_remote: bool) -> Self {
-        Self { frames, is_remote, requests: 0, backlog: VecDeque::new() }
+        Self { frames, is_remote, requests: 0, backlog: VecDeque::new(), on_waiting: || {} }
     }
 
     async fn call<M: Method>(&mut self, params: &M) -> Result<M::Reply, ClientError> {
@@ -180,6 +195,10 @@ impl Line {
 
     /// Skips the reply to an abandoned request, and whatever only a newer client knows.
     fn note(&mut self, text: &str) {
-        self.backlog.extend(serde_json::from_str(text).ok());
+        match serde_json::from_str(text) {
+            Ok(notification) => self.backlog.push_back(notification),
+            Err(_) if serde_json::from_str::<FleetNotice>(text).is_ok() => (self.on_waiting)(),
+            Err(_) => {}
+        }
     }
 }

@@ -149,7 +149,7 @@ impl Remote {
             Ok((socket, _)) => Ok(Box::new(web_frames(socket))),
             Err(tungstenite::Error::Http(response)) => Err(match response.status().as_u16() {
                 401 | 429 => {
-                    self.rejected("its token is wrong or revoked; issue one there with `rutter token issue`")
+                    self.rejected("its token is wrong or revoked; issue one there with `rutter token issue`, or on a fleet `rutter fleet token issue`")
                 }
                 421 => self.rejected("it does not answer to this name; give the name to `host serve --name`"),
                 503 => self.unreachable("it has too many connections"),

@@ -44,6 +44,15 @@ pub struct Welcome {
     pub tenant: Option<String>,
 }
 
+/// A notification that only a fleet's gateway sends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "method")]
+pub enum FleetNotice {
+    /// The request that is being served has waited two seconds for a worker's reply.
+    #[serde(rename = "fleet/waiting")]
+    Waiting,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenEntry {
     pub name: String,

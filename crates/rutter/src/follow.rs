@@ -1,13 +1,13 @@
 //! Follows a run to its end, through the Host's death too.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rutter_core::{
-    Event, Fact, Interruption, Outcome, Prompt, Seq, SessionId, TurnOptions, Usage, spoken, text,
+    Event, Fact, Interruption, Outcome, Prompt, Seq, SessionId, Status, TurnOptions, Usage, spoken, text,
 };
 use rutter_protocol::{
-    Caller, CancelTurn, Client, ClientError, Code, Notification, ReadEvents, ResumeTurn, Started, Subscribe,
-    new_input_id, view,
+    Caller, CancelTurn, Client, ClientError, Code, GetState, Notification, ReadEvents, ResumeTurn, Started,
+    Subscribe, new_input_id, view,
 };
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -20,6 +20,8 @@ use crate::surroundings::Surroundings;
 
 /// A turn that kills its Host every time must not do so for ever.
 pub const MAX_HOST_RESTARTS: u32 = 3;
+/// A fleet that gives a turn up may log nothing, so one that is between workers is asked after.
+const MOVE_CHECK: Duration = Duration::from_secs(3);
 
 pub struct Follower<'a> {
     here: &'a Surroundings,
@@ -35,6 +37,10 @@ pub struct Follower<'a> {
     /// Whether the run's first event has come. Before it, an end belongs to an earlier turn.
     begun: bool,
     cancelling: bool,
+    /// The turn is between two of a fleet's workers.
+    moving: bool,
+    /// Why it was last refused a resume.
+    blocked: String,
     terminal: Option<Terminal>,
     /// What the person is being asked, and by which session.
     prompt: Option<(SessionId, Prompt)>,
@@ -62,6 +68,8 @@ impl<'a> Follower<'a> {
             seen: run.saturating_sub(1),
             begun: false,
             cancelling: false,
+            moving: false,
+            blocked: String::new(),
             terminal: Terminal::find(),
             prompt: None,
             prompt_is_stale: false,
@@ -118,7 +126,8 @@ impl<'a> Follower<'a> {
                 Ok(Some(end)) => return end,
                 Ok(None) => lost = false,
                 Err(ClientError::Disconnected) if self.restarts < MAX_HOST_RESTARTS => {
-                    (lost, self.restarts) = (true, self.restarts + 1);
+                    // No turn runs in a gateway, so none is to blame for its going.
+                    (lost, self.restarts) = (true, self.restarts + u32::from(!self.is_on_fleet()));
                     let next =
                         if self.here.address.is_remote() { "reconnecting" } else { "starting another" };
                     self.progress.warn(&format!("the Host went away; {next}"));
@@ -134,8 +143,12 @@ impl<'a> Follower<'a> {
         }
     }
 
+    fn is_on_fleet(&self) -> bool {
+        self.client.tenant().is_some()
+    }
+
     async fn listen(&mut self) -> Result<Option<End>, ClientError> {
-        if std::mem::take(&mut self.prompt_is_stale) {
+        if std::mem::take(&mut self.prompt_is_stale) && !self.moving {
             self.refresh_prompt().await?;
         }
         let asked = self.terminal.as_mut().zip(self.prompt.as_ref());
@@ -146,6 +159,7 @@ impl<'a> Follower<'a> {
         let notification = tokio::select! {
             notification = self.client.notification() => notification?,
             _ = self.interrupts.recv() => return self.cancel().await,
+            () = tokio::time::sleep(MOVE_CHECK), if self.moving => return self.check_move().await,
             (asker, reply) = replied => {
                 match asking::send(&mut self.client, asker, reply, self.caller.clone()).await {
                     Err(ClientError::Refused(refusal)) => self.progress.warn(&refusal.message),
@@ -156,12 +170,37 @@ impl<'a> Follower<'a> {
             }
         };
         Ok(match notification {
-            Notification::Event { event, .. } => self.take(&event),
+            Notification::Event { event, .. } => match (self.take(&event), &event.fact) {
+                (None, Fact::CallParked { .. } | Fact::ResumeBlocked { .. }) if self.moving => {
+                    self.check_move().await?
+                }
+                (end, _) => end,
+            },
             Notification::Delta { delta, .. } => {
                 self.progress.delta(&delta);
                 None
             }
             Notification::Halted { reason, .. } => Some(Err(self.resumable(&reason))),
+        })
+    }
+
+    /// The run ends here if the next worker cannot go on with it.
+    async fn check_move(&mut self) -> Result<Option<End>, ClientError> {
+        let state = self.client.call(&GetState { session: self.session.clone() }).await?;
+        if state.seq > self.seen {
+            return Ok(None);
+        }
+        Ok(match state.summary.status {
+            Status::Parked if state.parked.is_empty() => Some(Err(Failure::new(Exit::Parked, &self.blocked))),
+            Status::Parked => {
+                Some(Err(Failure::new(Exit::Parked, view::parked_calls(&self.session, &state.parked))))
+            }
+            Status::Interrupted => Some(Err(self.resumable("no worker goes on with the turn"))),
+            Status::Waiting => {
+                (self.moving, self.prompt_is_stale) = (false, true);
+                None
+            }
+            Status::Running | Status::Idle => None,
         })
     }
 
@@ -214,6 +253,9 @@ impl<'a> Follower<'a> {
             return self.cancel().await;
         }
         self.prompt_is_stale = true;
+        if self.is_on_fleet() {
+            return Ok(None);
+        }
         match self
             .client
             .call(&ResumeTurn { session, options: TurnOptions::default(), caller: self.caller.clone() })
@@ -239,7 +281,18 @@ impl<'a> Follower<'a> {
         self.progress.graph(event);
         self.prompt_is_stale |= self.prompt.is_some() || event.fact.may_prompt();
         match &event.fact {
-            Fact::TurnStarted(_) | Fact::RunResumed { .. } => self.begun = true,
+            Fact::TurnStarted(_) | Fact::RunResumed { .. } => {
+                self.prompt_is_stale |= std::mem::take(&mut self.moving);
+                self.begun = true;
+            }
+            Fact::RunInterrupted { cause: Interruption::Crash | Interruption::Shutdown }
+                if self.is_on_fleet() =>
+            {
+                self.moving = true;
+                self.progress.warn("the turn has left its worker; waiting for another");
+                self.progress.status("waiting for a worker");
+            }
+            Fact::ResumeBlocked { reason } => self.blocked.clone_from(reason),
             Fact::ModelResponse { blocks, usage, .. } => {
                 self.usage += *usage;
                 self.answer = spoken(blocks);

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rutter_core::text::one_line;
 use rutter_host::{Listen, Options, ServeError, Server, Tls};
 use rutter_protocol::{Client, READY, YIELDED};
 
@@ -55,6 +56,10 @@ impl ListenArgs {
     }
 }
 
+pub fn socket_url(listen: &Listen, bound: SocketAddr) -> String {
+    format!("{}://{bound}", if listen.tls.is_some() { "wss" } else { "ws" })
+}
+
 impl ServeArgs {
     /// Cuts every tie to the client that started the Host. Call it before anything is opened.
     pub fn detach(&self) {
@@ -83,7 +88,7 @@ pub async fn serve(args: ServeArgs, here: &Surroundings) -> Result<(), Failure> 
     let server = started.map_err(Failure::failed)?;
     output::note(format_args!("serving {}", here.root.path().display()));
     if let Some((address, listen)) = server.remote_address().zip(options.listen) {
-        output::line(format_args!("{}://{address}", if listen.tls.is_some() { "wss" } else { "ws" }))?;
+        output::line(socket_url(&listen, address))?;
     }
     let idle = args.idle_seconds.or(args.on_demand.then_some(ON_DEMAND_IDLE_SECONDS));
     server.serve(idle.map(Duration::from_secs)).await;
@@ -120,6 +125,10 @@ pub async fn status(json: bool, here: &Surroundings) -> Result<(), Failure> {
     if json {
         return output::json(host);
     }
+    if let Some(tenant) = client.tenant() {
+        let (version, tenant) = (one_line(&host.version, 64), one_line(tenant, 64));
+        return output::line(format_args!("Fleet {version}, as the tenant {tenant}"));
+    }
     let (version, pid, root, turns) = (&host.version, host.pid, &host.root, host.running_turns);
     output::line(format_args!("Host {version}, process {pid}, owns {root}; running turns: {turns}"))
 }
@@ -129,7 +138,11 @@ pub async fn stop(here: &Surroundings) -> Result<(), Failure> {
         output::note("no Host is running");
         return Ok(());
     };
+    let has_wakeups = crate::wakeups::any_armed(&mut client).await;
     client.stop(&here.root, false).await?;
+    if has_wakeups {
+        output::note(crate::wakeups::HOST_STOPPED);
+    }
     if client.host().running_turns > 0 {
         output::note(
             "running turns were interrupted: `rutter sessions` lists them, and `rutter resume` goes on",

@@ -1,6 +1,6 @@
 //! `rutter token`.
 
-use rutter_protocol::{Access, IssueToken, ListTokens, RevokeToken};
+use rutter_protocol::{Access, IssueToken, ListTokens, RevokeToken, TokenEntry};
 
 use crate::failure::Failure;
 use crate::output;
@@ -34,15 +34,14 @@ pub async fn run(command: Command, here: &Surroundings) -> Result<(), Failure> {
             output::line(here.call(IssueToken { name, access }).await?)
         }
         Command::List { json: true } => output::json(&here.call(ListTokens {}).await?),
-        Command::List { json: false } => list(here).await,
+        Command::List { json: false } => list(&here.call(ListTokens {}).await?, "token issue"),
         Command::Revoke { name } => here.call(RevokeToken { name }).await,
     }
 }
 
-async fn list(here: &Surroundings) -> Result<(), Failure> {
-    let tokens = here.call(ListTokens {}).await?;
+pub fn list(tokens: &[TokenEntry], issuing: &str) -> Result<(), Failure> {
     if tokens.is_empty() {
-        output::note("no tokens yet; make one with: rutter token issue NAME");
+        output::note(format_args!("no tokens yet; make one with: rutter {issuing} NAME"));
         return Ok(());
     }
     let row = |access: &str, issued: &str, name: &str| {

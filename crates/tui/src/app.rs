@@ -126,6 +126,12 @@ impl App {
         if let Some(session) = session {
             app.follow(session, Start::Open);
         }
+        if app.is_on_fleet() {
+            app.configure(app.launch.options.clone());
+            app.preview_new_session();
+            prompt.into_iter().for_each(|prompt| app.send(prompt, false));
+            return app;
+        }
         app.ask(app.preview(app.launch.options.clone()), |app, settings| match settings {
             Ok(settings) => {
                 app.settings.get_or_insert(settings);
@@ -208,12 +214,35 @@ impl App {
         Preview { session: self.session_id(), options, caller: self.launch.caller.clone() }
     }
 
+    /// On a fleet it needs a worker, so nothing waits for it.
+    fn preview_new_session(&self) {
+        if self.session.is_some() {
+            return;
+        }
+        let link =
+            if self.is_on_fleet() { Link::new(self.launch.address.clone()) } else { self.link.clone() };
+        let request = self.preview(self.launch.options.clone());
+        self.spawn(async move { link.call(&request).await }, |app, settings| match settings {
+            _ if app.session.is_some() => {}
+            Ok(settings) => app.settings = Some(settings),
+            Err(error) => app.complain(error),
+        });
+    }
+
+    fn is_on_fleet(&self) -> bool {
+        self.launch.fleet.is_some()
+    }
+
     fn workspace(&self) -> PathBuf {
         let known = self.settings.as_ref().map(|settings| &settings.workspace);
         known.unwrap_or(&self.launch.caller.directory).clone()
     }
 
     fn short_path(&self, path: &Path) -> String {
+        // Where a worker keeps a folder means nothing to its owner.
+        if let Some(name) = path.file_name().filter(|_| self.is_on_fleet()) {
+            return name.display().to_string();
+        }
         let home = self.launch.caller.env.get("HOME").filter(|_| !self.launch.address.is_remote());
         let inside = home.and_then(|home| path.strip_prefix(home).ok());
         inside.map_or(path.display().to_string(), |rest| format!("~/{}", rest.display()))
@@ -228,6 +257,10 @@ impl App {
     }
 
     fn set_up(&mut self, prompt: Option<String>) {
+        if self.is_on_fleet() {
+            return self
+                .complain("This Host is a fleet, whose operator sets up its models. /model lists them.");
+        }
         if self.launch.address.is_remote() {
             return self.complain("This Host is remote. Run `rutter setup` on its machine, or use its GUI.");
         }

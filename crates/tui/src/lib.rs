@@ -20,8 +20,11 @@ mod terminal;
 mod transcript;
 mod turn;
 
+use std::rc::Rc;
+
 pub use event_loop::run;
-use rutter_core::{SessionId, TurnOptions};
+use futures_util::future::LocalBoxFuture;
+use rutter_core::{SessionId, Source, TurnOptions};
 use rutter_protocol::{Address, Caller, StateRoot};
 
 type Lines = Vec<ratatui::text::Line<'static>>;
@@ -36,6 +39,18 @@ pub struct Launch {
     pub options: TurnOptions,
     /// Sent at once.
     pub prompt: Option<String>,
+    /// Set if the Host is a fleet.
+    pub fleet: Option<Uploader>,
+}
+
+/// Gives a fleet what a new session's workspace is made from. It prints nothing.
+#[derive(Clone)]
+pub struct Uploader(pub Rc<dyn Fn() -> LocalBoxFuture<'static, Result<Source, String>>>);
+
+impl std::fmt::Debug for Uploader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Uploader")
+    }
 }
 
 #[derive(Debug)]

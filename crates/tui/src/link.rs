@@ -1,6 +1,8 @@
 //! Requests to the Host, as futures that borrow nothing.
 
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 use rutter_protocol::{Address, Client, ClientError, Method};
 use tokio::sync::Mutex;
@@ -12,16 +14,30 @@ pub const MAX_HOST_RESTARTS: u32 = 3;
 pub struct Link {
     address: Address,
     client: Rc<Mutex<Option<Client>>>,
+    /// When each unanswered request was made, on this link or one aside of it.
+    asked: Rc<RefCell<Vec<Weak<Instant>>>>,
 }
 
 impl Link {
     pub fn new(address: Address) -> Self {
-        Self { address, client: Rc::default() }
+        Self { address, client: Rc::default(), asked: Rc::default() }
     }
 
     /// Another connection, for a request that nothing else should wait for.
     pub fn aside(&self) -> Self {
-        Self::new(self.address.clone())
+        Self { client: Rc::default(), ..self.clone() }
+    }
+
+    /// How long the oldest unanswered request has waited.
+    pub fn longest_wait(&self) -> Option<Duration> {
+        self.asked.borrow().iter().find_map(Weak::upgrade).map(|since| since.elapsed())
+    }
+
+    fn note_request(&self) -> Rc<Instant> {
+        let (since, mut asked) = (Rc::new(Instant::now()), self.asked.borrow_mut());
+        asked.retain(|since| since.strong_count() > 0);
+        asked.push(Rc::downgrade(&since));
+        since
     }
 
     /// Requests are answered in the order made. Each is harmless to repeat, so one outlives its Host.
@@ -31,7 +47,7 @@ impl Link {
 
     /// For a request that would act twice if it were repeated. A new connection is not one that has gone stale.
     pub async fn call_once<M: Method>(&self, request: &M) -> Result<M::Reply, ClientError> {
-        let _in_order = self.client.lock().await;
+        let (_in_order, _asked) = (self.client.lock().await, self.note_request());
         self.address.connect().await?.call(request).await
     }
 
@@ -51,10 +67,12 @@ impl Link {
         slot: &mut Option<Client>,
         request: &M,
     ) -> Result<M::Reply, ClientError> {
-        for _ in 0..=MAX_HOST_RESTARTS {
+        let _asked = self.note_request();
+        for attempt in 0..=MAX_HOST_RESTARTS {
             let client = match &mut *slot {
                 Some(client) => client,
-                None => slot.insert(self.address.connect().await?),
+                None if attempt == 0 => slot.insert(self.address.connect().await?),
+                None => slot.insert(self.address.reconnect().await?),
             };
             match client.call(request).await {
                 Err(ClientError::Disconnected) => *slot = None,

@@ -115,6 +115,29 @@ impl Transcript {
                 self.notice(Level::Info, "Forked here. The original session stays as it is, in /sessions.");
             }
             Fact::SessionForked { .. } => self.notice(Level::Info, "Forked here from the supervisor."),
+            Fact::SessionSent(departure) => {
+                self.notice(
+                    Level::Warning,
+                    format!("The session has moved to {}, and goes on there.", departure.to),
+                );
+            }
+            Fact::SessionReceived { .. } => self.notice(Level::Info, "The session has moved here."),
+            Fact::WakeupSet(wakeup) => {
+                let prompt = rutter_core::text::one_line(&wakeup.prompt, 60);
+                self.notice(Level::Info, format!("Wake-up {} is set: {prompt}", wakeup.id));
+            }
+            Fact::WakeupRemoved { wakeup } => {
+                self.notice(Level::Info, format!("Wake-up {wakeup} is removed."))
+            }
+            Fact::WakeupPaused { wakeup } => self.notice(Level::Info, format!("Wake-up {wakeup} is paused.")),
+            Fact::WakeupResumed { wakeup, .. } => {
+                self.notice(Level::Info, format!("Wake-up {wakeup} is resumed."))
+            }
+            Fact::WakeupFired { wakeup, skipped, .. } => {
+                let what =
+                    if *skipped { "was due, but its last message still waits." } else { "sends a message." };
+                self.notice(Level::Info, format!("Wake-up {wakeup} {what}"));
+            }
             Fact::ModelRequest => {
                 self.break_off();
                 self.send_waiting();

@@ -29,7 +29,6 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::task::AbortOnDropHandle;
 
-/// Connections that have not become WebSockets.
 const MAX_EXCHANGES: usize = 128;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 /// For the TLS handshake, and again for the request's head.
@@ -133,6 +132,8 @@ impl Tls {
 
 pub(crate) struct Front {
     pub(crate) address: SocketAddr,
+    /// Connections that have not become WebSockets.
+    pub(crate) max_exchanges: usize,
     listener: TcpListener,
     door: Arc<Door>,
 }
@@ -147,7 +148,12 @@ impl Front {
         let door = Arc::new(listen.door()?);
         let failed = |source| ListenError::Bind { address: listen.address, source };
         let listener = TcpListener::bind(listen.address).await.map_err(failed)?;
-        Ok(Self { address: listener.local_addr().map_err(failed)?, listener, door })
+        Ok(Self {
+            address: listener.local_addr().map_err(failed)?,
+            max_exchanges: MAX_EXCHANGES,
+            listener,
+            door,
+        })
     }
 
     /// A route's future may be dropped, so what must finish is spawned.
@@ -164,7 +170,7 @@ impl Front {
             };
             exchanges.retain(|exchange| !exchange.is_finished());
             // The oldest gives way, so that connections which say nothing keep nobody out.
-            if exchanges.len() == MAX_EXCHANGES {
+            if exchanges.len() == self.max_exchanges {
                 exchanges.pop_front();
             }
             let exchange = self.door.clone().greet(stream, from.ip().to_canonical(), routes.clone());

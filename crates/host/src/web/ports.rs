@@ -12,6 +12,8 @@ const MAX_REMOTE_PORTS: usize = 16;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ports {
     pub(super) gui: Option<u16>,
+    /// Where webhooks arrive on loopback.
+    pub(crate) hooks: Option<u16>,
     /// Those of `--listen`, latest first.
     remote: Vec<u16>,
 }
@@ -23,11 +25,15 @@ impl Ports {
     }
 
     pub(crate) fn all(self) -> impl Iterator<Item = u16> {
-        self.gui.into_iter().chain(self.remote)
+        self.gui.into_iter().chain(self.hooks).chain(self.remote)
     }
 
     pub(super) fn remember_gui(root: &StateRoot, port: u16) -> io::Result<()> {
         write_json(&file(root), &Self { gui: Some(port), ..Self::load(root) })
+    }
+
+    pub(crate) fn remember_hooks(root: &StateRoot, port: u16) -> io::Result<()> {
+        write_json(&file(root), &Self { hooks: Some(port), ..Self::load(root) })
     }
 
     pub(crate) fn remember_remote(root: &StateRoot, port: u16) -> io::Result<()> {

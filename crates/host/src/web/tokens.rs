@@ -130,10 +130,14 @@ impl Tokens {
 
 /// Returns the new token.
 fn add(holders: &mut Vec<Holder>, entry: TokenEntry) -> String {
-    let token = format!("rutter_{}{}", random(), random());
+    let token = new_token();
     let digest = Digest::of(token.as_bytes());
     holders.push(Holder { entry, digest, revoked: CancellationToken::new(), sockets: free_sockets() });
     token
+}
+
+pub fn new_token() -> String {
+    format!("rutter_{}{}", random(), random())
 }
 
 /// 122 bits from the system's generator, in hex.

@@ -10,6 +10,7 @@ use rutter_protocol::{GetContext, GetHead, ListCommands, Rename, SlashCommand, n
 use super::App;
 use crate::composer::CommandSpec;
 use crate::feed::Start;
+use crate::link::Link;
 use crate::render::theme;
 use crate::transcript::Entry;
 
@@ -92,7 +93,7 @@ impl App {
             return;
         }
         let request = ListCommands { workspace: self.workspace(), caller: self.launch.caller.clone() };
-        let link = self.link.aside();
+        let link = Link::new(self.launch.address.clone());
         self.spawn(async move { link.call(&request).await }, |app, offered| {
             app.listing_commands = false;
             if let Ok(offered) = offered {
@@ -150,9 +151,7 @@ impl App {
             }
             None => {
                 self.heading("New session", &self.short_path(&self.launch.caller.directory));
-                self.request(self.preview(self.launch.options.clone()), |app, settings| {
-                    app.settings = Some(settings)
-                });
+                self.preview_new_session();
             }
         }
     }

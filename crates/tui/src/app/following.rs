@@ -25,6 +25,8 @@ pub(super) struct Followed {
     pub feed: Option<Feed>,
     pub seen: Seq,
     pub turn: Turn,
+    /// The turn is between two of a fleet's workers, and goes on by itself.
+    pub moving: bool,
     pub spending: Spending,
     /// The size of the context since a compaction, until a provider counts it again.
     pub compacted_tokens: Option<u64>,
@@ -72,6 +74,7 @@ impl App {
             id,
             seen: 0,
             turn: Turn::Idle,
+            moving: false,
             compacted_tokens: None,
             spending: Spending::default(),
             tasks: Value::Null,
@@ -125,7 +128,18 @@ impl App {
         session.seen = event.seq;
         self.transcript.event(event);
         let before = session.turn;
-        session.turn.take_fact(&event.fact, event.at);
+        match event.fact {
+            Fact::RunInterrupted { cause: Interruption::Crash | Interruption::Shutdown }
+                if self.launch.fleet.is_some() =>
+            {
+                session.moving = true
+            }
+            Fact::RunResumed { .. } | Fact::TurnEnded { .. } => session.moving = false,
+            _ => {}
+        }
+        if !session.moving || event.fact == Fact::CancelRequested {
+            session.turn.take_fact(&event.fact, event.at);
+        }
         if event.seq > session.graph_seq {
             // It fails only for a task that was planned among the unread events, which the next state brings.
             session.graph.apply(event).ok();
@@ -146,7 +160,7 @@ impl App {
                 )));
             }
             Fact::TurnStarted(settings) => self.settings = Some(settings.clone()),
-            Fact::RunInterrupted { cause: Interruption::Shutdown } if live => {
+            Fact::RunInterrupted { cause: Interruption::Shutdown } if live && !session.moving => {
                 self.transcript.notice(Level::Warning, "The Host was stopped.");
             }
             Fact::TurnEnded { .. } => {
@@ -204,13 +218,20 @@ impl App {
     fn lose_host(&mut self, error: ClientError) {
         let Some(session) = &mut self.session else { return };
         session.feed = None;
-        session.disconnected = matches!(error, ClientError::Disconnected);
+        // A gateway may be away for long, and is looked for until it is back.
+        let is_away = self.launch.fleet.is_some() && matches!(error, ClientError::Unreachable { .. });
+        session.disconnected = is_away || matches!(error, ClientError::Disconnected);
         self.transcript.break_off();
         // A Host that is stopped first interrupts its turns, so one that leaves a turn running has died.
         let crashed = session.turn.status() == Status::Running || session.turn.wants_resume();
+        if self.launch.fleet.is_some() && session.disconnected && matches!(session.turn, Turn::Lost { .. }) {
+            return;
+        }
         if session.disconnected && crashed && session.restarts < MAX_HOST_RESTARTS {
-            session.restarts += 1;
-            session.turn = Turn::Lost { resume: !session.turn.is_cancelling() };
+            // A turn outlives a gateway.
+            let died_with_it = self.launch.fleet.is_none();
+            session.restarts += u32::from(died_with_it);
+            session.turn = Turn::Lost { resume: died_with_it && !session.turn.is_cancelling() };
             let next = if self.launch.address.is_remote() { "Reconnecting" } else { "Starting another" };
             self.transcript.notice(Level::Warning, format!("The Host went away. {next}."));
             return self.reconnect(true);

@@ -46,8 +46,15 @@ impl Scene {
         let (root, caller) =
             (StateRoot::locate(&env).unwrap(), Caller { directory: "/app".into(), env, mcp: Vec::new() });
         let address = Address::Local(root.clone());
-        let launch =
-            Launch { root, address, caller, session: None, options: TurnOptions::default(), prompt: None };
+        let launch = Launch {
+            root,
+            address,
+            caller,
+            session: None,
+            options: TurnOptions::default(),
+            prompt: None,
+            fleet: None,
+        };
         let mut app = App::new(launch, Size { columns, rows });
         app.follow("s1".parse().unwrap(), Start::After { seen: 0, may_start_host: false });
         let mut scene = Self { app, seq: 0, printed: Vec::new(), _home: home };

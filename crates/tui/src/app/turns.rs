@@ -47,12 +47,16 @@ impl App {
         let pictures = if self.launch.address.is_remote() { ".".as_ref() } else { workspace.as_path() };
         let paths = image_paths(shell::split(&message.text).0, pictures);
         let (link, session, caller) = (self.link.clone(), self.session_id(), self.launch.caller.clone());
+        let upload = self.launch.fleet.as_ref().filter(|_| session.is_none()).map(|uploader| uploader.0());
         let work = async move {
             if !message.compact {
                 message.text = expand(&link, message.text, workspace, &caller).await?;
             }
             for path in paths {
                 message.images.push(put_image(&link, path).await?);
+            }
+            if let Some(upload) = upload {
+                message.options.source = Some(upload.await?);
             }
             let id = new_input_id();
             if session.is_some() {

@@ -3,6 +3,8 @@
 //! It has no borders and no padding to the right: a terminal that narrows would wrap them, and push rows
 //! into its scrollback, where they cannot be erased.
 
+use std::time::Duration;
+
 use ratatui::text::{Line, Span};
 use rutter_core::{Message, Settings, Spending, Status, text};
 
@@ -20,6 +22,8 @@ const MAX_INPUT_ROWS: usize = 16;
 const MAX_PROGRESS_ROWS: usize = 16;
 const MAX_TASKS: usize = 5;
 const MAX_WAITING: usize = 3;
+const QUIET_WAIT: Duration = Duration::from_secs(2);
+const AWAITING_WORKER: &str = "Waiting for a worker";
 
 impl From<View> for Frame {
     fn from(View { mut lines, cursor: (column, row), popup }: View) -> Self {
@@ -45,7 +49,8 @@ impl App {
 
     /// Whether the next frame would differ though nothing happened.
     pub fn is_animated(&self) -> bool {
-        self.pager.is_none() && self.activity().is_some()
+        let may_turn_slow = self.is_on_fleet() && self.link.longest_wait().is_some();
+        self.pager.is_none() && (self.activity().is_some() || may_turn_slow)
     }
 
     pub fn take_finished(&mut self) -> Lines {
@@ -153,19 +158,24 @@ impl App {
 
     fn activity(&self) -> Option<&'static str> {
         let thinks = self.transcript.reply.as_ref().is_some_and(|reply| reply.text().is_empty());
+        let is_slow = self.is_on_fleet() && self.link.longest_wait().is_some_and(|wait| wait > QUIET_WAIT);
+        let is_moving = self.session.as_ref().is_some_and(|session| session.moving);
         match self.turn() {
             turn if turn.is_cancelling() => Some("Cancelling"),
             _ if self.asking.is_some() => None,
             Turn::Lost { .. } => Some("Reconnecting"),
+            Turn::Running { .. } if is_moving => Some(AWAITING_WORKER),
             Turn::Running { .. } if self.transcript.summarising => Some("Compacting"),
             Turn::Running { .. } => Some(if thinks { "Thinking" } else { "Working" }),
+            _ if is_slow => Some(AWAITING_WORKER),
             _ if !self.outbox.is_empty() => Some("Sending"),
             _ => None,
         }
     }
 
     fn activity_line(&self) -> Option<Line<'static>> {
-        let time = render::elapsed(self.turn().running_time().unwrap_or_default().as_secs());
+        let time = self.turn().running_time().or(self.link.longest_wait());
+        let time = render::elapsed(time.unwrap_or_default().as_secs());
         let spinner = SPINNER.iter().cycle().nth((self.opened.elapsed().as_millis() / 100 % 10) as usize)?;
         let stopped = matches!(self.status(), Status::Interrupted | Status::Parked) && self.asking.is_none();
         let (mark, words, rest) = match self.activity() {
