@@ -19,29 +19,28 @@ pub async fn check(store: &dyn Store) {
 }
 
 /// A session's owner, which writes notices.
-pub(crate) struct Writer<'a> {
+pub struct Writer<'a> {
     store: &'a dyn Store,
-    pub(crate) id: SessionId,
+    pub id: SessionId,
     epoch: Epoch,
     head: Head,
 }
 
 impl<'a> Writer<'a> {
-    pub(crate) async fn new(store: &'a dyn Store, id: &str, base: Option<Base>) -> Self {
+    pub async fn new(store: &'a dyn Store, id: &str, base: Option<Base>) -> Self {
         let id: SessionId = id.parse().unwrap();
         store.create(&id, base).await.unwrap();
         Self { store, epoch: store.claim(&id).await.unwrap(), head: store.head(&id).await.unwrap(), id }
     }
 
-    async fn seal(&self, texts: &[&str]) -> Commit {
+    pub async fn seal(&self, texts: &[&str]) -> Commit {
+        self.seal_facts(texts.iter().map(|text| Fact::Notice { text: text.to_string() }).collect()).await
+    }
+
+    pub async fn seal_facts(&self, facts: Vec<Fact>) -> Commit {
         let (mut commit, mut head) = (Commit::default(), self.head);
-        for text in texts {
-            let event = Event {
-                seq: head.seq + 1,
-                at: 0,
-                input: None,
-                fact: Fact::Notice { text: text.to_string() },
-            };
+        for fact in facts {
+            let event = Event { seq: head.seq + 1, at: 0, input: None, fact };
             let (record, blobs) = Record::seal(&event, head).unwrap();
             for blob in blobs {
                 self.store.put(blob).await.unwrap();
@@ -52,22 +51,26 @@ impl<'a> Writer<'a> {
         commit
     }
 
-    async fn append(&self, commit: Commit) -> Result<(), StoreError> {
+    pub async fn append(&self, commit: Commit) -> Result<(), StoreError> {
         self.store.append(&self.id, self.epoch, self.head.seq, commit).await
     }
 
-    pub(crate) async fn write(&mut self, texts: &[&str]) -> Base {
-        self.append(self.seal(texts).await).await.unwrap();
+    pub async fn write(&mut self, texts: &[&str]) -> Base {
+        self.commit(self.seal(texts).await).await
+    }
+
+    pub async fn commit(&mut self, commit: Commit) -> Base {
+        self.append(commit).await.unwrap();
         self.head = self.store.head(&self.id).await.unwrap();
         Base { session: self.id.clone(), head: self.head }
     }
 
-    async fn texts(&self) -> Vec<String> {
+    pub async fn texts(&self) -> Vec<String> {
         texts(self.store, &self.id).await.unwrap()
     }
 }
 
-pub(crate) async fn texts(store: &dyn Store, id: &SessionId) -> Result<Vec<String>, StoreError> {
+pub async fn texts(store: &dyn Store, id: &SessionId) -> Result<Vec<String>, StoreError> {
     let (mut reader, mut texts) = (Reader::new(store, id).await?, Vec::new());
     while let Some(Event { fact: Fact::Notice { text }, .. }) = reader.next().await? {
         texts.push(text);
@@ -175,6 +178,7 @@ async fn the_list_is_newest_first(store: &dyn Store) {
             status,
             updated_at,
             archived: id == "c",
+            has_wakeups: id == "a",
             parent: (id == "b").then(|| "a".parse().unwrap()),
             ..Summary::default()
         };
@@ -188,6 +192,7 @@ async fn the_list_is_newest_first(store: &dyn Store) {
     assert_eq!(ids(Filter::default()).await, "bac");
     assert_eq!(ids(Filter { hide_archived: true, ..Filter::default() }).await, "ba");
     assert_eq!(ids(Filter { hide_tasks: true, ..Filter::default() }).await, "ac");
+    assert_eq!(ids(Filter { with_wakeups: true, ..Filter::default() }).await, "a");
     assert_eq!(ids(Filter { status: Some(Status::Running), ..Filter::default() }).await, "bc");
     assert_eq!(ids(Filter { workspace: Some("/x".into()), limit: Some(1), ..Filter::default() }).await, "a");
 }
@@ -199,6 +204,11 @@ async fn blobs_are_named_by_content(store: &dyn Store) {
     }
     let many = [vec![1; 2 << 20], b"\0\xff".to_vec(), vec![2], vec![2]];
     store.put_all(many.to_vec()).await.unwrap();
+    let digests = many.each_ref().map(|bytes| Digest::of(bytes));
+    assert_eq!(store.get_all(&digests).await.unwrap(), many);
+    let with_a_gap = [digests[0], Digest::START, digests[2]];
+    assert_eq!(store.get_all(&with_a_gap).await, Err(StoreError::bad_blob(Digest::START)));
+    assert_eq!(store.missing(&with_a_gap).await, Ok(vec![Digest::START]));
     for bytes in many {
         assert_eq!(store.get(Digest::of(&bytes)).await.unwrap(), bytes);
     }

@@ -109,6 +109,7 @@ impl Log for MemoryStore {
             .filter_map(|(id, stored)| Some((id.clone(), stored.summary.clone()?)))
             .filter(|(_, summary)| !(filter.hide_archived && summary.archived))
             .filter(|(_, summary)| !(filter.hide_tasks && summary.parent.is_some()))
+            .filter(|(_, summary)| summary.has_wakeups || !filter.with_wakeups)
             .filter(|(_, summary)| filter.status.is_none_or(|status| status == summary.status))
             .filter(|(_, summary)| {
                 filter.workspace.as_ref().is_none_or(|folder| *folder == summary.workspace)
