@@ -1,4 +1,7 @@
-//! A supervisor's tasks as ordinary sessions of this Host.
+//! A supervisor's tasks as ordinary sessions. The rules are here, wherever those sessions run.
+
+mod here;
+mod orders;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,185 +10,117 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rutter_core::{
-    Assignment, Digest, GraphUse, Input, Item, Limits, Message, Mode, Outcome, Prompt, Session, SessionId,
-    Settings, Status, TaskChange, TaskState, TurnOptions, spoken, text,
+    Assignment, GraphUse, Item, Limits, Mode, Outcome, Prompt, Refusal, Session, SessionId, Settings, Status,
+    TaskChange, TaskState, TurnOptions, Usage, spoken, text,
 };
-use rutter_protocol::{Caller, CancelTurn, Code, RpcError, new_input_id};
-use rutter_runtime::{Budget, Children, Journal, Known, Signals};
+use rutter_protocol::{Caller, CancelTurn, Code, RpcError, SavedTask, TaskBrief, TaskTerms, new_input_id};
+use rutter_runtime::{Budget, Children, Known, Signals};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use crate::driver::Restart;
+pub(crate) use self::orders::{Furnished, exceeds};
 use crate::errors::About;
 use crate::host::Host;
-use crate::slot::{Desk, Slot};
+use crate::slot::Desk;
 
 const MAX_RESULT_BYTES: usize = 40_000;
 /// How often a child's tokens are noted in its supervisor's log.
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
-/// What the children of one run inherit.
+/// What a supervisor's children inherit.
 pub(crate) struct Family {
     pub(crate) host: Arc<Host>,
     pub(crate) parent: SessionId,
     pub(crate) settings: Settings,
+    /// `None`: the supervisor has no run, so its children can only be stopped.
+    pub(crate) means: Option<Means>,
+    /// What each child was last known to ask. Another question is news too, with no pause between them.
+    asked: Mutex<BTreeMap<SessionId, Vec<Prompt>>>,
+}
+
+/// What a supervisor's run lends to those of its children.
+pub(crate) struct Means {
     pub(crate) caller: Caller,
     pub(crate) budget: Arc<Budget>,
-    /// What each child was last known to ask. Another question is news too, with no pause between them.
-    pub(crate) asked: Mutex<BTreeMap<SessionId, Vec<Prompt>>>,
+}
+
+/// One attempt of a task, as its supervisor reaches it: on this Host, or on any worker.
+#[async_trait]
+pub(crate) trait Child: Send {
+    /// Starts it on its message, unless it has had that. False: `stop` came first.
+    async fn begin(&mut self, stop: &CancellationToken) -> Result<bool, RpcError>;
+
+    /// Holds it to the terms, and says where it then stands on disk.
+    async fn tend(&mut self, terms: TaskTerms) -> Result<Standing, RpcError>;
+
+    /// Returns once it may stand elsewhere than `tend` said.
+    async fn changed(&mut self);
+
+    async fn cancel(&mut self, request: CancelTurn) -> Result<(), RpcError>;
+
+    /// Gives its work, if it writes.
+    async fn wind_up(&mut self) -> Result<Option<SavedTask>, String>;
+}
+
+pub(crate) struct Standing {
+    status: Status,
+    usage: Usage,
+    end: Option<(TaskState, String)>,
+    prompts: Vec<Prompt>,
+    free: Result<(), Refusal>,
+    /// Why it could not be resumed.
+    blocked: Option<String>,
+}
+
+impl Standing {
+    pub(crate) fn of(session: &Session) -> Self {
+        let status = session.status();
+        Self {
+            status,
+            usage: session.spending.usage,
+            end: if status == Status::Idle { ending(session) } else { None },
+            prompts: session.prompts(),
+            free: session.check_free(),
+            blocked: session.turn.as_ref().and_then(|turn| turn.blocked.clone()),
+        }
+    }
 }
 
 impl Host {
     /// Call it before an interrupted turn is ended: a run stops its own tasks, but this turn has none.
     pub(crate) async fn stop_tasks(self: &Arc<Self>, desk: &Desk<'_>) -> Result<(), RpcError> {
-        let orphaned = |session: &Session| session.check_free().is_ok() && session.graph.is_active();
-        let settings = desk.journal.read(|session| session.settings.clone().filter(|_| orphaned(session)));
-        let Some(settings) = settings else { return Ok(()) };
-        desk.run_over.cancelled().await;
-        let place = &desk.slot.place;
-        let family = Family {
-            host: self.clone(),
-            parent: place.id.clone(),
-            settings,
-            caller: Caller::default(),
-            budget: Arc::new(Budget::new(u64::MAX, place.feed.clone())),
-            asked: Mutex::default(),
-        };
-        desk.journal.stop_tasks(Arc::new(family)).await.about(&place.id)
-    }
-}
-
-#[async_trait]
-impl Children for Family {
-    async fn prepare(&self, task: &Assignment) -> Result<Digest, String> {
-        self.host.make_copy(&self.settings.workspace, task, &self.caller.env).await
-    }
-
-    async fn attend(&self, task: &Assignment, known: Known, signals: &Signals) -> Option<TaskChange> {
-        let slot = self.host.slot(&task.child);
-        let change = self.watch(&slot, task, known, signals).await.unwrap_or_else(|error| {
-            Some(TaskChange::Ended {
-                state: TaskState::Failed,
-                result: error.message,
-                tree: None,
-                usage: known.usage,
-            })
-        });
-        let Some(TaskChange::Ended { mut state, mut result, usage, .. }) = change else { return change };
-        let mut tree = None;
-        slot.sandbox.stop_services().await;
-        if task.spec.writes {
-            slot.sandbox.shutdown().await;
-            match self.host.save_copy(task).await {
-                Ok((saved, notes)) => (tree, result) = (Some(saved), result + &notes),
-                Err(why) => (state, result) = (TaskState::Failed, format!("{why}\n{result}")),
-            }
-        }
-        Some(TaskChange::Ended { state, result, tree, usage })
-    }
-
-    async fn clean_up(&self, task: &Assignment) {
-        if task.needs_copy() {
-            self.host.remove_copy(&task.child).await;
-        }
+        let id = &desk.slot.place.id;
+        let children = |settings| Family::new(self, id, settings, None).into_children();
+        desk.journal.stop_tasks(&desk.run_over, children).await.about(id)
     }
 }
 
 impl Family {
-    async fn watch(
-        &self,
-        slot: &Arc<Slot>,
-        task: &Assignment,
-        known: Known,
-        signals: &Signals,
-    ) -> Result<Option<TaskChange>, RpcError> {
-        let id = &task.child;
-        *slot.family_budget.lock() = Some(self.budget.clone());
-        let stopped =
-            |usage| TaskChange::Ended { state: TaskState::Stopped, result: String::new(), tree: None, usage };
-        if signals.stop.is_cancelled() && !self.has_begun(slot, task).await {
-            return Ok(Some(stopped(known.usage)));
-        }
-        self.hand_over(slot, task).await?;
-        let progress_due = Instant::now() + PROGRESS_EVERY;
-        loop {
-            let mut desk = slot.open().await?;
-            let (journal, run_over) = (desk.journal.clone(), desk.run_over.clone());
-            let mut changes = journal.changes();
-            let goes_on = !(signals.stop.is_cancelled()
-                || signals.leave.is_cancelled()
-                || self.budget.spent.is_cancelled());
-            // It has no more rights than its supervisor has now.
-            let own_mode = journal.read(|it| it.chosen.mode.or(it.settings.as_ref().map(|it| it.mode)));
-            let mode = Some(self.settings.mode).filter(|ceiling| own_mode > Some(*ceiling));
-            if mode.is_some() && journal.read(|session| session.turn.is_some()) {
-                let lower = Input::Configure { mode, model: None, graph: None };
-                journal.deliver(&new_input_id(), &lower).await.about(id)?;
-            }
-            if goes_on && journal.read(Session::can_go_on) && !self.host.stopping.is_cancelled() {
-                let options = TurnOptions { ask: Some(self.settings.ask), ..TurnOptions::default() };
-                self.host.start_next_run(&mut desk, options, self.caller.clone()).await?;
-            } else if goes_on {
-                self.host.proceed(&mut desk, Restart::For(self.caller.clone())).await;
-            }
-            drop(desk);
+    pub(crate) fn new(
+        host: &Arc<Host>,
+        parent: &SessionId,
+        settings: Settings,
+        means: Option<Means>,
+    ) -> Self {
+        Self { host: host.clone(), parent: parent.clone(), settings, means, asked: Mutex::default() }
+    }
 
-            let (status, usage, end) =
-                journal.read(|session| (session.status(), session.spending.usage, ending(session)));
-            // What was only staged is acted on by nobody.
-            journal.commit().await.about(id)?;
-            match (status, end) {
-                (Status::Idle, Some((state, result))) => {
-                    run_over.cancelled().await;
-                    return Ok(Some(TaskChange::Ended { state, result, tree: None, usage }));
-                }
-                _ if signals.stop.is_cancelled() => {
-                    match self
-                        .host
-                        .cancel(CancelTurn { session: id.clone(), id: new_input_id(), seen: None })
-                        .await
-                    {
-                        Err(error) if error.code != Code::NO_TURN || status == Status::Idle => {
-                            return Ok(Some(stopped(usage)));
-                        }
-                        _ => continue,
-                    }
-                }
-                (Status::Parked, _) if !self.settings.ask => journal.read(Session::check_free).about(id)?,
-                _ => {}
-            }
-            let waiting = matches!(status, Status::Waiting | Status::Parked);
-            let prompts = journal.read(Session::prompts);
-            let asks_anew = self.asked.lock().insert(id.clone(), prompts.clone()) != Some(prompts);
-            if waiting != known.needs_person || (waiting && asks_anew) {
-                return Ok(Some(TaskChange::NeedsPerson { waiting }));
-            }
-            tokio::select! {
-                biased;
-                () = signals.leave.cancelled() => return Ok(None),
-                () = signals.stop.cancelled() => {}
-                () = tokio::time::sleep_until(progress_due), if usage != known.usage => return Ok(Some(TaskChange::Progressed { usage })),
-                _ = changes.changed() => {}
-            }
+    pub(crate) fn into_children(self) -> Arc<dyn Children> {
+        match self.host.fleet().cloned() {
+            Some(fleet) => crate::tasks::spread(self, fleet),
+            None => Arc::new(self),
         }
     }
 
-    async fn has_begun(&self, slot: &Arc<Slot>, task: &Assignment) -> bool {
-        slot.open().await.is_ok_and(|desk| desk.journal.read(|it| it.inputs.contains_key(&task.input)))
+    pub(crate) fn is_spent(&self) -> bool {
+        self.means.as_ref().is_some_and(|means| means.budget.spent.is_cancelled())
     }
 
-    /// Starts the child on its message, unless it has had that.
-    async fn hand_over(&self, slot: &Arc<Slot>, task: &Assignment) -> Result<(), RpcError> {
-        let (host, id) = (&self.host, &task.child);
-        let base = task.spec.fork_at.map(|seq| (&self.parent, seq));
-        Journal::create(&*host.store, id, base).await.about(id)?;
-        let mut desk = slot.open().await?;
-        let journal = desk.journal.clone();
-        if journal.read(|session| session.inputs.contains_key(&task.input)) {
-            return Ok(());
-        }
+    /// It has no more rights than its supervisor, and no tasks of its own.
+    pub(crate) fn brief(&self, task: &Assignment) -> TaskBrief {
         let parent = &self.settings;
         let options = TurnOptions {
-            workspace: Some(if task.needs_copy() { host.copy_of(id) } else { parent.workspace.clone() }),
+            workspace: None,
             source: None,
             mode: Some(if task.spec.writes { parent.mode } else { Mode::ReadOnly }),
             model: Some(task.spec.model.clone().unwrap_or_else(|| parent.model.clone())),
@@ -196,16 +131,88 @@ impl Family {
             graph: Some(GraphUse::Denied),
             limits: Limits { timeout_ms: None, ..parent.limits },
         };
-        let (settings, run) = host.prepare(slot, options.clone(), &self.caller).await?;
-        if journal.read(|session| session.summary().parent.is_none()) {
-            journal.branch(Some(self.parent.clone())).await.about(id)?;
+        TaskBrief {
+            supervisor: self.parent.clone(),
+            fork_at: task.spec.fork_at,
+            input: task.input.clone(),
+            message: task.message.clone(),
+            options,
         }
-        let notes = host.notes_on_copy(task).await;
-        let message = Message { text: format!("{}{notes}", task.message), options, ..Message::default() };
-        journal.start(task.input.clone(), message, settings).await.about(id)?;
-        host.launch(&mut desk, run, self.caller.clone()).await;
-        Ok(())
     }
+
+    /// As [`Children::attend`].
+    pub(crate) async fn follow(
+        &self,
+        child: &mut dyn Child,
+        id: &SessionId,
+        known: Known,
+        signals: &Signals,
+    ) -> Option<TaskChange> {
+        let failed = |error: RpcError| Some(ended(TaskState::Failed, error.message, known.usage));
+        let change = self.watch(child, id, known, signals).await.unwrap_or_else(failed);
+        let Some(TaskChange::Ended { state, result, usage, .. }) = change else { return change };
+        Some(match child.wind_up().await {
+            Ok(Some(SavedTask { tree, notes })) => {
+                TaskChange::Ended { state, result: result + &notes, tree: Some(tree), usage }
+            }
+            Ok(None) => ended(state, result, usage),
+            Err(why) => ended(TaskState::Failed, format!("{why}\n{result}"), usage),
+        })
+    }
+
+    async fn watch(
+        &self,
+        child: &mut dyn Child,
+        id: &SessionId,
+        known: Known,
+        signals: &Signals,
+    ) -> Result<Option<TaskChange>, RpcError> {
+        let stopped = |usage| Ok(Some(ended(TaskState::Stopped, String::new(), usage)));
+        if !child.begin(&signals.stop).await? {
+            return stopped(known.usage);
+        }
+        let progress_due = Instant::now() + PROGRESS_EVERY;
+        loop {
+            let goes_on = !(signals.stop.is_cancelled() || signals.leave.is_cancelled() || self.is_spent());
+            let terms = TaskTerms { mode: self.settings.mode, ask: self.settings.ask, goes_on };
+            let Standing { status, usage, end, prompts, free, blocked } = child.tend(terms).await?;
+            if let Some((state, result)) = end {
+                return Ok(Some(ended(state, result, usage)));
+            }
+            if signals.stop.is_cancelled() {
+                match child.cancel(cancellation(id)).await {
+                    Err(error) if error.code != Code::NO_TURN || status == Status::Idle => {
+                        return stopped(usage);
+                    }
+                    _ => continue,
+                }
+            }
+            if status == Status::Parked && !self.settings.ask {
+                free.about(id)?;
+                blocked.map_or(Ok(()), |why| Err(Code::PARKED.because(why)))?;
+            }
+            let waiting = matches!(status, Status::Waiting | Status::Parked);
+            let asks_anew = self.asked.lock().insert(id.clone(), prompts.clone()) != Some(prompts);
+            if waiting != known.needs_person || (waiting && asks_anew) {
+                return Ok(Some(TaskChange::NeedsPerson { waiting }));
+            }
+            tokio::select! {
+                biased;
+                () = signals.leave.cancelled() => return Ok(None),
+                () = signals.stop.cancelled() => {}
+                () = tokio::time::sleep_until(progress_due), if usage != known.usage => return Ok(Some(TaskChange::Progressed { usage })),
+                () = child.changed() => {}
+            }
+        }
+    }
+}
+
+pub(crate) fn cancellation(child: &SessionId) -> CancelTurn {
+    CancelTurn { session: child.clone(), id: new_input_id(), seen: None }
+}
+
+fn ended(state: TaskState, result: String, usage: Usage) -> TaskChange {
+    TaskChange::Ended { state, result, tree: None, usage }
 }
 
 fn ending(session: &Session) -> Option<(TaskState, String)> {

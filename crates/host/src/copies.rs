@@ -4,6 +4,7 @@
 
 mod files;
 mod git;
+mod images;
 mod leftovers;
 mod links;
 mod save;
@@ -16,12 +17,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rutter_config::{Config, ConfigError};
-use rutter_core::{Assignment, Digest, Env, Mode, Permission, SessionId};
+use rutter_core::{Assignment, Digest, Env, Mode, Permission, SessionId, Work};
 use rutter_sandbox::{Places, Policy, Rules, real_path};
 use rutter_snapshot::{Combined, Conflict, quoted};
 use tokio::task::spawn_blocking;
 
 use self::files::Copier;
+pub(crate) use self::files::remove as remove_tree;
+pub(crate) use self::images::refusal;
 use self::links::Links;
 use self::written::Outset;
 use crate::host::Host;
@@ -33,13 +36,14 @@ const NOTES: &str = "notes";
 const WORKSPACE: &str = "workspace";
 const ORIGINAL: &str = "original";
 const OBJECTS: &str = "objects";
+const LEFT_OUT: &str = "Left out of your copy of the workspace";
 const MAX_LISTED: usize = 50;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 impl Host {
     fn copies(&self) -> PathBuf {
-        self.real_root.join("copies")
+        self.home.join("copies")
     }
 
     fn holder(&self, child: &SessionId) -> PathBuf {
@@ -86,7 +90,7 @@ impl Host {
         if made.is_err() {
             self.remove_copy(&task.child).await;
         }
-        made.map_err(|error| format!("the workspace could not be copied for this task: {error}"))
+        made.map_err(not_copied)
     }
 
     async fn fill(&self, workspace: &Path, task: &Assignment, env: &Env) -> Result<Digest, Failure> {
@@ -99,21 +103,13 @@ impl Host {
         })
         .await??;
 
-        let mut notes = section("Left out of your copy of the workspace", left_out);
+        let mut notes = section(LEFT_OUT, left_out);
         if !task.builds_on.is_empty() {
-            let Combined { plan, conflicts, .. } =
-                self.snapshots.combine(&copy, &task.builds_on, &self.closing).await?;
-            self.snapshots.carry_out(self.snapshots.keep_plan(&plan).await?).await?;
-            links.extend(plan.steps.iter().map(|(path, ..)| plan.full_path(path)));
-            // Its deletion must show, even if its name is ignored.
-            for beside in conflicts.iter().filter_map(|conflict| conflict.beside.as_deref()) {
-                self.snapshots.take(&copy, Some(as_path(beside)), &self.closing).await?;
-            }
-            let title =
-                "The changes before yours conflict, and cannot be applied until a task resolves these";
-            notes += &section(title, conflicts.iter().map(describe).collect());
+            let (written, conflicts) = self.lay_over(&copy, &task.builds_on).await?;
+            links.extend(written);
+            notes += &conflicts;
         }
-        notes += &format!("\n\nYou work in a private copy of {}. Use relative paths.", workspace.display());
+        notes += &whereabouts(workspace);
 
         let holder = self.holder(&task.child);
         let paths = Links::of(&holder)?;
@@ -127,6 +123,19 @@ impl Host {
         Ok(tree)
     }
 
+    /// Lays earlier work over a copy. Gives the paths that it wrote, and a note of the conflicts that it left.
+    async fn lay_over(&self, copy: &Path, works: &[Work]) -> Result<(Vec<PathBuf>, String), Failure> {
+        let Combined { plan, conflicts, .. } = self.snapshots.combine(copy, works, &self.closing).await?;
+        self.snapshots.carry_out(self.snapshots.keep_plan(&plan).await?).await?;
+        // Its deletion must show, even if its name is ignored.
+        for beside in conflicts.iter().filter_map(|conflict| conflict.beside.as_deref()) {
+            self.snapshots.take(copy, Some(as_path(beside)), &self.closing).await?;
+        }
+        let title = "The changes before yours conflict, and cannot be applied until a task resolves these";
+        let written = plan.steps.iter().map(|(path, ..)| plan.full_path(path)).collect();
+        Ok((written, section(title, conflicts.iter().map(describe).collect())))
+    }
+
     /// What the child must be told of its copy, such as conflicts, to follow its message. It may be empty.
     pub(crate) async fn notes_on_copy(&self, task: &Assignment) -> String {
         let path = self.holder(&task.child).join(NOTES);
@@ -135,11 +144,15 @@ impl Host {
 
     pub(crate) async fn remove_copy(&self, child: &SessionId) {
         let holder = self.holder(child);
-        if let Ok(copy) = fs::read_link(holder.join(WORKSPACE)) {
-            self.snapshots.forget(&copy);
-        }
-        if let Ok(Err(error)) = spawn_blocking(move || files::remove(&holder)).await {
-            tracing::warn!(%child, %error, "cannot remove a task's copy");
+        let copy = fs::read_link(holder.join(WORKSPACE)).ok();
+        self.remove_tracked(holder, copy).await;
+    }
+
+    /// Removes a folder, and what the snapshots remember of the copy in it.
+    async fn remove_tracked(&self, folder: PathBuf, copy: Option<PathBuf>) {
+        copy.iter().for_each(|copy| self.snapshots.forget(copy));
+        if let Ok(Err(error)) = spawn_blocking(move || files::remove(&folder)).await {
+            tracing::warn!(?copy, %error, "cannot remove a task's copy");
         }
     }
 }
@@ -168,6 +181,14 @@ fn copy_files(policy: &Policy, holder: &Path) -> io::Result<Copied> {
         format!("{} ({why})", quoted(path.strip_prefix(original).unwrap_or(path).as_os_str().as_bytes()))
     };
     Ok(Copied { copy, left_out: copier.left_out.iter().map(line).collect(), links: copier.links })
+}
+
+fn not_copied(error: Failure) -> String {
+    format!("the workspace could not be copied for this task: {error}")
+}
+
+fn whereabouts(original: &Path) -> String {
+    format!("\n\nYou work in a private copy of {}. Use relative paths.", original.display())
 }
 
 fn describe(Conflict { path, beside, detail }: &Conflict) -> String {

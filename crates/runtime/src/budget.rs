@@ -20,7 +20,7 @@ impl Budget {
         Self { limit, feed, unwatched: AtomicU64::new(0), spent: CancellationToken::new() }
     }
 
-    pub(crate) fn spend(&self, tokens: u64, spender: &Feed) {
+    pub fn spend(&self, tokens: u64, spender: &Feed) {
         let tokens = tokens.min(self.limit.saturating_add(1));
         if self.feed.is_watched() || spender.is_watched() {
             self.unwatched.store(0, Ordering::Relaxed);

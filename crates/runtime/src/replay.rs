@@ -37,6 +37,17 @@ impl Replay {
         Ok(false)
     }
 
+    /// Folds what the log has gained since. After an error it may be called again.
+    pub async fn catch_up(&mut self, store: &dyn Store, id: &SessionId) -> Result<(), StoreError> {
+        while let records @ [_, ..] = store.read(id, self.head.seq).await?.as_slice() {
+            for record in records {
+                let event = record.open_after(self.head, store).await?;
+                self.push(&event, record.head())?;
+            }
+        }
+        Ok(())
+    }
+
     fn push(&mut self, event: &Event, head: Head) -> Result<(), StoreError> {
         if matches!(event.fact, Fact::RunResumed { from, .. } if from != self.head) {
             return Err(StoreError::Damaged(format!("event {} resumes from another history", event.seq)));

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rutter_core::{Assignment, Digest, Fact, Seq, Session, SessionId, Task, TaskChange, TaskState, Usage};
+use rutter_core::{
+    Assignment, Digest, Fact, Seq, Session, SessionId, Settings, Task, TaskChange, TaskState, Usage,
+};
 use rutter_tools::Halted;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -86,15 +88,23 @@ pub(crate) async fn schedule(
 
 impl Journal {
     /// Stops the tasks of an interrupted turn and saves their work, so that the turn can end with no run.
-    pub async fn stop_tasks(self: &Arc<Self>, children: Arc<dyn Children>) -> Result<(), Halted> {
+    /// The caller lets no run start meanwhile. `run_over` is that of the last.
+    pub async fn stop_tasks(
+        self: &Arc<Self>,
+        run_over: &CancellationToken,
+        children: impl FnOnce(Settings) -> Arc<dyn Children>,
+    ) -> Result<(), Halted> {
+        let has_orphans = |session: &Session| session.check_free().is_ok() && session.graph.is_active();
+        let settings = self.read(|session| session.settings.clone().filter(|_| has_orphans(session)));
+        let Some(children) = settings.map(children) else { return Ok(()) };
+        run_over.cancelled().await;
         let left = self.decide(|draft| {
-            draft.session.check_free().ok()?;
             draft.stage(draft.session.stop_tasks());
             let running = draft.session.graph.running();
-            Some(running.filter_map(|task| attempt_of(&draft.session, &self.id, task)).collect::<Vec<_>>())
+            running.filter_map(|task| attempt_of(&draft.session, &self.id, task)).collect::<Vec<_>>()
         })?;
         self.commit().await?;
-        for (task, known) in left.unwrap_or_default() {
+        for (task, known) in left {
             let signals = Signals { stop: CancellationToken::new(), leave: CancellationToken::new() };
             signals.stop.cancel();
             attempt(self.clone(), children.clone(), task, known, signals).await?;

@@ -189,7 +189,7 @@ pub(super) fn below(tree: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)
 }
 
 /// Removes whatever is there, also with closed folders such as Go's.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Err(_) => Ok(()),
         Ok(found) if !found.is_dir() => fs::remove_file(path),

@@ -16,7 +16,10 @@ impl Host {
     }
 
     /// The children whose copies are in use or unsaved, each with the snapshot that its copy began as.
-    async fn needed_copies(&self, supervisor: &SessionId) -> Result<BTreeMap<SessionId, Digest>, RpcError> {
+    pub(crate) async fn needed_copies(
+        &self,
+        supervisor: &SessionId,
+    ) -> Result<BTreeMap<SessionId, Digest>, RpcError> {
         let (mut needed, mut children, mut writes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let mut next = Some(0);
         while let Some(after) = next {
@@ -62,8 +65,12 @@ impl Host {
 
     /// Those of a deleted session, and of its tasks.
     pub(crate) async fn remove_copies_of(&self, deleted: &SessionId) -> Result<(), RpcError> {
+        let children = self.children_with_copies();
+        if children.is_empty() {
+            return Ok(());
+        }
         let sessions = self.summaries().await?;
-        for child in self.children_with_copies() {
+        for child in children {
             if child == *deleted || sessions.get(&child).and_then(|it| it.parent.as_ref()) == Some(deleted) {
                 self.remove_copy(&child).await;
             }

@@ -16,6 +16,10 @@ pub(super) struct Links {
 }
 
 impl Links {
+    pub(super) fn between(original: &Path, copy: &Path) -> Self {
+        Self { top: original.into(), tree: copy.into() }
+    }
+
     pub(super) fn of(holder: &Path) -> io::Result<Self> {
         let (tree, mut top) = (holder.join(TREE), fs::read_link(holder.join(ORIGINAL))?);
         for _ in fs::read_link(holder.join(WORKSPACE))?.iter().skip(tree.iter().count()) {

@@ -5,9 +5,11 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rutter_core::{Assignment, Digest, Seq, SessionId, Span};
+use rutter_core::{Assignment, Digest, Seq, Session};
+use rutter_protocol::SavedTask;
 use rutter_snapshot::{Entry, Reason, Snapshots, quoted};
 use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
 use super::links::Links;
 use super::written::{Deleted, Outset, Written};
@@ -17,30 +19,32 @@ use crate::host::Host;
 /// What each path held, and holds.
 type Corrections = BTreeMap<Vec<u8>, (Option<Entry>, Option<Entry>)>;
 
-struct Saver<'a> {
+pub(super) struct Saver<'a> {
     snapshots: &'a Snapshots,
     copy: PathBuf,
     base: Digest,
-    tree: Digest,
+    pub(super) tree: Digest,
     corrections: Corrections,
+    cancel: &'a CancellationToken,
 }
 
+/// A file that a file tool wrote, with the snapshot from before the first such call.
+pub(super) type Edit = (PathBuf, Digest);
+
 impl Host {
-    /// Snapshots the copy. Also gives what must follow the task's result, such as files that were too large.
-    pub(crate) async fn save_copy(&self, task: &Assignment) -> Result<(Digest, String), String> {
+    pub(crate) async fn save_copy(&self, task: &Assignment) -> Result<SavedTask, String> {
         let place = self.holder(&task.child).join(TREE);
         self.save(task)
             .await
             .map_err(|error| format!("its files stay in {}, unsaved: {error}", place.display()))
     }
 
-    async fn save(&self, task: &Assignment) -> Result<(Digest, String), Failure> {
-        let (snapshots, holder) = (&*self.snapshots, self.holder(&task.child));
+    async fn save(&self, task: &Assignment) -> Result<SavedTask, Failure> {
+        let holder = self.holder(&task.child);
         let (copy, original) =
             (fs::read_link(holder.join(WORKSPACE))?, fs::read_link(holder.join(ORIGINAL))?);
         let (base, links) = (task.base.ok_or("the copy was never finished")?, Links::of(&holder)?);
-        let tree = snapshots.take(&copy, None, &self.closing).await?.tree;
-        let mut saver = Saver { snapshots, copy, base, tree, corrections: Corrections::new() };
+        let saver = Saver::new(self, &copy, base).await?;
 
         let deleted = saver.deleted().await?;
         let (seq, written) = spawn_blocking(move || {
@@ -48,45 +52,78 @@ impl Host {
             outset.written_since(&holder, &deleted).map(|written| (outset.seq, written))
         })
         .await??;
-        for moved in written.iter().filter(|file| file.is_ignored && file.origin.is_some()) {
-            saver.tree =
-                snapshots.take(&saver.copy, moved.path.as_deref().map(as_path), &self.closing).await?.tree;
-        }
-        saver.correct_ignored_and_links(&written, &links).await?;
-        saver.correct_edits(self.spans_after(&task.child, seq).await, &original).await?;
-        saver.withhold_deletions(&written).await?;
-
-        let notes = section(
-            "It also wrote these, which were not kept and cannot be applied",
-            saver.lost(&written).await?,
-        );
-        let corrections = saver.corrections.into_iter().map(|(path, (was, is))| (path, was, is));
-        Ok((snapshots.correct(saver.tree, corrections.collect()).await?, notes))
-    }
-
-    /// A child that never began has none. If its log is damaged, an apply names the edits that it cannot merge.
-    async fn spans_after(&self, child: &SessionId, seq: Seq) -> Vec<Span> {
-        let slot = self.slot(child);
-        let Ok(desk) = slot.open().await else { return Vec::new() };
-        desk.journal.read(|session| {
-            let spans = session.past.turns.iter().flat_map(|turn| &turn.spans);
-            spans.filter(|span| span.from > seq).cloned().collect()
-        })
+        // A child that never began has none. If its log is damaged, an apply names the edits that it cannot merge.
+        let slot = self.slot(&task.child);
+        let desk = slot.open().await;
+        let mut edits =
+            desk.map(|desk| desk.journal.read(|it| edits_after(it, seq, &copy))).unwrap_or_default();
+        // The task made the others, in an ignored folder.
+        edits.retain(|(file, _)| original.join(file).symlink_metadata().is_ok());
+        saver.finish(&written, &links, edits).await
     }
 }
 
-fn is_kept(entry: &Option<Entry>) -> bool {
+pub(super) fn edits_after(child: &Session, seq: Seq, copy: &Path) -> Vec<Edit> {
+    let spans = child.past.turns.iter().flat_map(|turn| &turn.spans).filter(|span| span.from > seq);
+    let edits = spans
+        .filter_map(|span| Some((Path::new(span.only.as_ref()?).strip_prefix(copy).ok()?, span.before?)));
+    let mut seen = BTreeSet::new();
+    edits.filter(|(file, _)| seen.insert(*file)).map(|(file, before)| (file.into(), before)).collect()
+}
+
+pub(super) fn is_kept(entry: &Option<Entry>) -> bool {
     matches!(entry, Some(Entry::File { .. } | Entry::Symlink { .. }))
 }
 
-fn is_ignored(entry: &Option<Entry>) -> bool {
+pub(super) fn is_ignored(entry: &Option<Entry>) -> bool {
     *entry == Some(Entry::NotKept(Reason::Ignored))
 }
 
-impl Saver<'_> {
-    async fn deleted(&self) -> Result<Deleted, Failure> {
+impl<'a> Saver<'a> {
+    pub(super) async fn new(host: &'a Host, copy: &Path, base: Digest) -> Result<Self, Failure> {
+        let (snapshots, cancel) = (&*host.snapshots, &host.closing);
+        let tree = snapshots.take(copy, None, cancel).await?.tree;
+        Ok(Self { snapshots, copy: copy.into(), base, tree, corrections: Corrections::new(), cancel })
+    }
+
+    /// Has the result hold a file even if it is ignored.
+    pub(super) async fn keep(&mut self, file: &Path) -> Result<(), Failure> {
+        self.tree = self.snapshots.take(&self.copy, Some(file), self.cancel).await?.tree;
+        Ok(())
+    }
+
+    /// The task never had this path, so its absence is no deletion.
+    pub(super) fn disregard(&mut self, path: Vec<u8>) {
+        self.corrections.insert(path, (None, None));
+    }
+
+    /// `edits` are those of files that the original has too.
+    pub(super) async fn finish(
+        mut self,
+        written: &[Written],
+        links: &Links,
+        edits: Vec<Edit>,
+    ) -> Result<SavedTask, Failure> {
+        let moved = written.iter().filter(|file| file.is_ignored && file.origin.is_some());
+        for path in moved.filter_map(|file| file.path.as_deref()) {
+            self.keep(as_path(path)).await?;
+        }
+        self.correct_ignored_and_links(written, links).await?;
+        self.correct_edits(edits).await?;
+        self.withhold_deletions(written).await?;
+
+        let notes = section(
+            "It also wrote these, which were not kept and cannot be applied",
+            self.lost(written).await?,
+        );
+        let corrections = self.corrections.into_iter().map(|(path, (was, is))| (path, was, is));
+        Ok(SavedTask { tree: self.snapshots.correct(self.tree, corrections.collect()).await?, notes })
+    }
+
+    pub(super) async fn deleted(&self) -> Result<Deleted, Failure> {
         let mut deleted = Deleted::default();
         let differences = self.snapshots.diff(self.base, self.tree).await?.into_iter();
+        let differences = differences.filter(|(path, ..)| !self.corrections.contains_key(path));
         for (path, was, _) in differences.filter(|(_, was, is)| is_kept(was) && is.is_none()) {
             if let Some(Entry::File { content, .. }) = was
                 && let size @ 1.. = self.snapshots.content(content).await?.len() as u64
@@ -117,17 +154,10 @@ impl Saver<'_> {
     }
 
     /// An ignored file is first kept in the snapshot before a file tool's call, so that is its merge base.
-    async fn correct_edits(&mut self, spans: Vec<Span>, original: &Path) -> Result<(), Failure> {
-        let mut seen = BTreeSet::new();
-        for Span { only, before, .. } in spans {
-            let Some((file, before)) = only.zip(before).filter(|(file, _)| seen.insert(file.clone())) else {
-                continue;
-            };
-            let Ok(file) = Path::new(&file).strip_prefix(&self.copy) else { continue };
+    async fn correct_edits(&mut self, edits: Vec<Edit>) -> Result<(), Failure> {
+        for (file, before) in edits {
             let path = file.as_os_str().as_bytes();
-            // Otherwise the task made it, in an ignored folder.
-            let is_shared = original.join(file).symlink_metadata().is_ok();
-            if is_shared && is_ignored(&self.snapshots.entry(self.base, path).await?) {
+            if is_ignored(&self.snapshots.entry(self.base, path).await?) {
                 let sides =
                     (self.snapshots.entry(before, path).await?, self.snapshots.entry(self.tree, path).await?);
                 self.corrections.insert(path.into(), sides);

@@ -31,6 +31,13 @@ pub(super) struct Deleted {
     pub(super) contents: HashMap<u64, HashMap<Digest, Vec<u8>>>,
 }
 
+impl Deleted {
+    /// The one that `gzip` would have given this name.
+    pub(super) fn packed_as(&self, path: &Path) -> Option<&Vec<u8>> {
+        self.paths.get(path.with_extension("").as_os_str().as_bytes())
+    }
+}
+
 pub(super) struct Written {
     /// `None`: it is outside the task's workspace.
     pub(super) path: Option<Vec<u8>>,
@@ -73,8 +80,7 @@ impl Outset {
             if found.is_dir() || !(is_new || moved.is_some()) {
                 return None;
             }
-            // As `gzip` names it.
-            let packed = || deleted.paths.get(&relative(&full.with_extension(""), &copy)?);
+            let packed = || deleted.packed_as(full.strip_prefix(&copy).ok()?);
             let copied = || {
                 let alike = deleted.contents.get(&found.len()).filter(|_| found.is_file())?;
                 alike.get(&Digest::of(&fs::read(&full).ok()?))

@@ -233,7 +233,9 @@ impl Person {
         if !self.journal.read(|session| session.is_running()) {
             self.await_runs().await;
             self.life.world.state().met.insert("stopped tasks".into());
-            self.journal.stop_tasks(self.workers()).await?;
+            let (run_over, workers) = (tokio_util::sync::CancellationToken::new(), self.workers());
+            run_over.cancel();
+            self.journal.stop_tasks(&run_over, |_| workers).await?;
         }
         Ok(())
     }
