@@ -14,6 +14,7 @@ const MAX_MESSAGE_IMAGES: usize = 10;
 const MAX_WAITING_MESSAGES: usize = 1000;
 const MAX_REPLY_BYTES: usize = 40_000;
 pub(crate) const MAX_TITLE_CHARS: usize = 80;
+pub(crate) const SUPERSEDED: &str = "a new message took its place";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -168,7 +169,7 @@ impl Session {
         self.check_idle()?;
         self.next_message().ok_or(Refusal::NothingToResume)?;
         self.graph.running().next().map_or(Ok(()), |_| Err(Refusal::Unfinished))?;
-        let reason = Some("a new message took its place".to_owned());
+        let reason = Some(SUPERSEDED.to_owned());
         let superseded =
             self.turn.as_ref().map(|_| self.wind_up(Fact::TurnEnded { outcome: Outcome::Cancelled, reason }));
         let news = self.news(&settings);

@@ -40,7 +40,7 @@ pub enum Fact {
     SessionReceived {
         workspace: std::path::PathBuf,
     },
-    /// A session that is made ahead of its first turn, and what that turn will run with.
+    /// What its first turn here will run with, in a session that was made ahead of that, or has moved.
     SessionPrepared(TurnOptions),
     SessionRenamed {
         title: String,

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Approval, Batch, Block, CallId, CallStatus, Context, Departure, Dialogue, Digest, Digestion, Event,
     Exchange, Fact, Grant, Graph, InputId, Interruption, Item, MAX_TITLE_CHARS, Message, Millis, Mode,
-    OpenCall, Outcome, Output, Past, Permission, Prefix, Progress, Recovery, Seen, Sender, Seq, SessionId,
-    Settings, Span, Spending, Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned, Wakeups,
-    estimate_tokens, text, tools_tokens,
+    OpenCall, Outcome, Output, Past, Permission, Prefix, Progress, Recovery, SUPERSEDED, Seen, Sender, Seq,
+    SessionId, Settings, Span, Spending, Status, Stop, ToolSpec, TurnOptions, Unsent, Usage, Versioned,
+    Wakeups, estimate_tokens, text, tools_tokens,
 };
 
 /// With the visible tools, well under the 128 that every provider takes.
@@ -248,7 +248,7 @@ impl Session {
                 self.chosen.mode = mode.filter(|mode| *mode == Mode::ReadOnly);
             }
             Fact::SessionPrepared(options) => {
-                require(event.seq == 2, "is out of place")?;
+                require(self.settings.is_none(), "prepares a session that has run here")?;
                 self.summary.workspace = options.workspace.clone().unwrap_or_default();
                 (self.summary.model, self.chosen) =
                     (options.model.clone().unwrap_or_default(), options.clone());
@@ -320,7 +320,7 @@ impl Session {
                 }
                 require(self.open_calls().is_empty(), "ends a turn with unanswered calls")?;
                 self.turn.take().ok_or("ends no turn")?;
-                self.held = *outcome != Outcome::Completed;
+                self.held = *outcome != Outcome::Completed && reason.as_deref() != Some(SUPERSEDED);
                 self.summary.updated_at = event.at;
             }
             Fact::Prefix(prefix) => {
@@ -473,7 +473,7 @@ impl Session {
         // Until a message is sent, the model owes nothing.
         let phase = Phase::Answered(Stop::Finished);
         self.turn = Some(Turn { started: self.seq, run: self.seq, phase, ..Turn::default() });
-        self.chosen = TurnOptions::default();
+        (self.chosen.model, self.chosen.graph) = (None, None);
         self.adopt(settings);
         Ok(())
     }
@@ -538,7 +538,12 @@ impl Session {
         self.summary.workspace.clone_from(&settings.workspace);
         self.summary.model.clone_from(&settings.model);
         (self.summary.updated_at, self.summary.archived) = (self.at, false);
-        (self.chosen.mode, self.wakeups.stalled) = (None, None);
+        self.chosen = TurnOptions {
+            model: self.chosen.model.take(),
+            graph: self.chosen.graph,
+            ..TurnOptions::default()
+        };
+        self.wakeups.stalled = None;
         (self.settings, self.told) = (Some(settings.clone()), Some(settings.clone()));
     }
 
