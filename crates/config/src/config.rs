@@ -11,7 +11,7 @@ use rutter_sandbox::Container;
 use crate::fields::Source;
 use crate::presets::PRESETS;
 use crate::sandbox::Settings;
-use crate::{BaseUrl, ConfigError, McpServer, Provider, ProviderName, files, parse};
+use crate::{BaseUrl, ConfigError, McpServer, ProjectFile, Provider, ProviderName, files, parse};
 
 pub(crate) const FILE: &str = "config.toml";
 const UNATTENDED_TOKEN_BUDGET: u64 = 5_000_000;
@@ -35,6 +35,7 @@ pub struct Config {
     pub(crate) python_image: Option<String>,
     pub(crate) mcp: Vec<McpServer>,
     pub(crate) environment: Env,
+    pub(crate) for_tenants: bool,
 }
 
 /// All that a turn needs to reach its model.
@@ -68,9 +69,34 @@ impl Config {
             python_image: None,
             mcp: Vec::new(),
             environment: Env::default(),
+            for_tenants: false,
         };
         parse::apply(Source { path: &config.path(), text }, &mut config)?;
         Ok(config)
+    }
+
+    /// This configuration for people who do not own the machine. They get only the providers that its owner has set
+    /// up, since a preset may lead to a port of the machine, and no project of theirs is trusted.
+    pub fn for_tenants(mut self, env: &Env) -> Self {
+        let usual = self.current(env).ok().map(|(provider, _)| provider.name.clone());
+        let is_set_up = |it: &&Provider| {
+            it.configured || usual.as_ref() == Some(&it.name) || self.key_source(it, env).is_some()
+        };
+        self.providers = self.providers.iter().filter(is_set_up).cloned().collect();
+        Self { for_tenants: true, ..self }
+    }
+
+    pub(crate) fn trusts(&self, file: &ProjectFile) -> bool {
+        !self.for_tenants && file.is_trusted(&self.root)
+    }
+
+    /// What to say after a project's file has been ignored.
+    pub(crate) fn how_to_trust(&self, pronoun: &str) -> String {
+        if self.for_tenants {
+            "a fleet trusts no project".into()
+        } else {
+            format!("review {pronoun} with `rutter trust`")
+        }
     }
 
     /// The file, which need not exist.

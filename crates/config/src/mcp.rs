@@ -223,8 +223,8 @@ impl Config {
         warnings: &mut Vec<String>,
     ) -> Result<(), ConfigError> {
         let (theirs, path) = (file.servers(warnings)?, file.path.display());
-        if !theirs.is_empty() && !file.is_trusted(&self.root) {
-            warnings.push(format!("the MCP servers of {path} are ignored; review them with `rutter trust`"));
+        if !theirs.is_empty() && !self.trusts(file) {
+            warnings.push(format!("the MCP servers of {path} are ignored; {}", self.how_to_trust("them")));
             return Ok(());
         }
         for server in theirs {

@@ -157,10 +157,11 @@ impl Config {
             Ok(Some(file)) => {
                 let project = Settings::of_project(&file, &mut warnings)?;
                 let change = if project.substrate > settings.substrate { "change" } else { "loosen" };
-                if settings.merge(project, file.is_trusted(&self.root)) {
+                if settings.merge(project, self.trusts(&file)) {
                     warnings.push(format!(
-                        "{} would {change} the sandbox, and that part is ignored; review it with `rutter trust`",
-                        file.path.display()
+                        "{} would {change} the sandbox, and that part is ignored; {}",
+                        file.path.display(),
+                        self.how_to_trust("it")
                     ));
                 }
             }
@@ -185,16 +186,19 @@ impl Config {
             }
             grants.push(grant);
         }
+        let key_variables = self.key_variables();
+        settings.pass_env.retain(|name| !self.for_tenants || !key_variables.contains(name));
         let rules = Rules {
             grants,
             hide: settings.hide.iter().map(|path| anchor(path)).collect::<Result<_, _>>()?,
             pass_env: settings.pass_env,
-            key_variables: self.key_variables(),
+            key_variables,
             quotas: settings.quotas,
             reserved_ports: self.loopback_ports(),
             substrate: settings.substrate,
             container: self.container.clone(),
             python_image: self.python_image.clone(),
+            for_tenant: self.for_tenants,
         };
         Ok((rules, warnings.iter().map(|warning| one_line(warning, 600)).collect()))
     }

@@ -1,9 +1,103 @@
-//! Placeholder.
+//! Git credentials in the control plane. They expire by the database's clock.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::backend::Backend;
+use async_trait::async_trait;
+use rutter_core::SessionId;
+use rutter_host::Grants;
+use rutter_protocol::{Code, GitGrant, RpcError};
+use rutter_sandbox::{Credential, Repository};
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
 
-pub(crate) fn of(_backend: Backend, _tenant: &str) -> Arc<dyn rutter_host::Grants> {
-    todo!()
+use crate::backend::{Backend, Error};
+
+const MAX_FOR_TENANT: i64 = 10_000;
+const EXPIRY_PERIOD: Duration = Duration::from_mins(1);
+const SHOWN: &str = "url, push, (extract(epoch FROM expires_at) * 1000)::bigint";
+const LIVE: &str = "FROM git_grants WHERE tenant = $1 AND session = $2 AND expires_at > now()";
+
+struct Stored {
+    backend: Backend,
+    tenant: String,
+}
+
+pub(crate) fn of(backend: Backend, tenant: &str) -> Arc<dyn Grants> {
+    Arc::new(Stored { backend, tenant: tenant.into() })
+}
+
+/// Deletes the tokens that have expired, for ever. They are of no use from the moment that they do.
+pub(crate) async fn expire(backend: Backend) {
+    loop {
+        let delete = "DELETE FROM git_grants WHERE expires_at <= now()";
+        if let Err(error) = backend.with(|client| async move { client.execute(delete, &[]).await }).await {
+            tracing::warn!("cannot delete the grants that have expired: {error}");
+        }
+        tokio::time::sleep(EXPIRY_PERIOD).await;
+    }
+}
+
+impl Stored {
+    /// `$1` is the tenant, and `$2` the session.
+    async fn query(
+        &self,
+        sql: &str,
+        session: &SessionId,
+        more: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>, Error> {
+        let session = session.as_str();
+        let values = &[&[&self.tenant as &(dyn ToSql + Sync), &session], more].concat();
+        self.backend
+            .with(|client| async move { client.query(&client.prepare_cached(sql).await?, values).await })
+            .await
+    }
+}
+
+fn shown(row: &Row) -> Result<GitGrant, Error> {
+    let expires_at = row.try_get::<_, i64>(2)?.cast_unsigned();
+    Ok(GitGrant { url: row.try_get(0)?, push: row.try_get(1)?, expires_at })
+}
+
+#[async_trait]
+impl Grants for Stored {
+    async fn put(&self, session: &SessionId, lent: Credential, time: Duration) -> Result<GitGrant, RpcError> {
+        let sql = format!(
+            "INSERT INTO git_grants SELECT $1::text, $2, $3, $4, $5, $6, $7, now() + make_interval(secs => $8)
+             WHERE (SELECT count(*) FROM git_grants WHERE tenant = $1) < {MAX_FOR_TENANT}
+             ON CONFLICT (tenant, session, repository) DO UPDATE SET url = excluded.url, push = excluded.push,
+                 user_name = excluded.user_name, token = excluded.token, expires_at = excluded.expires_at
+             RETURNING {SHOWN}"
+        );
+        let Credential { repository, push, user, token } = &lent;
+        let (name, url, seconds) = (repository.name(), repository.to_string(), time.as_secs_f64());
+        let rows = self.query(&sql, session, &[&name, &url, push, user, token, &seconds]).await?;
+        let full = || Code::QUOTA.because(format!("a tenant can hold {MAX_FOR_TENANT} grants; revoke some"));
+        Ok(shown(rows.first().ok_or_else(full)?)?)
+    }
+
+    async fn list(&self, session: &SessionId) -> Result<Vec<GitGrant>, RpcError> {
+        let rows = self.query(&format!("SELECT {SHOWN} {LIVE} ORDER BY url"), session, &[]).await?;
+        Ok(rows.iter().map(shown).collect::<Result<_, _>>()?)
+    }
+
+    async fn revoke(&self, session: &SessionId, repository: Option<&Repository>) -> Result<(), RpcError> {
+        let sql = "DELETE FROM git_grants WHERE tenant = $1 AND session = $2 AND repository = coalesce($3, repository)";
+        self.query(sql, session, &[&repository.map(Repository::name)]).await?;
+        Ok(())
+    }
+
+    async fn credential(
+        &self,
+        session: &SessionId,
+        wanted: &Repository,
+    ) -> Result<Option<Credential>, RpcError> {
+        let sql = format!("SELECT url, push, user_name, token {LIVE} AND repository = $3");
+        let read = |row: Row| {
+            let (push, user, token) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+            let repository = Repository::parse(row.try_get(0)?).ok();
+            Ok::<_, Error>(repository.map(|repository| Credential { repository, push, user, token }))
+        };
+        Ok(self.query(&sql, session, &[&wanted.name()]).await?.pop().map_or(Ok(None), read)?)
+    }
 }

@@ -120,6 +120,7 @@ impl Host {
         self: &Arc<Self>,
         Configure { session, id, options }: Configure,
     ) -> Result<(), RpcError> {
+        self.check_tenant(&options, None)?;
         if options.mode == Some(Mode::Full) {
             let minimum = self.slot(&session).open().await?.journal.read(crate::prepare::kept).substrate;
             crate::prepare::check_mode(Mode::Full, minimum)?;
@@ -154,7 +155,10 @@ impl Host {
     ) -> Result<(), RpcError> {
         let slot = self.slot(id);
         let mut desk = slot.open().await?;
-        if let Input::Approve { approval: wanted, grant: Grant::Always, .. } = input {
+        // A fleet's configuration is its operator's, so there the grant lasts for the session.
+        if let Input::Approve { approval: wanted, grant: Grant::Always, .. } = input
+            && self.fleet().is_none()
+        {
             let permissions =
                 desk.journal.read(|session| session.prompts()).into_iter().find_map(|prompt| match prompt {
                     Prompt::Approval { id, approval } if id == wanted => Some(approval.permissions),

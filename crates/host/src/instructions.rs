@@ -13,6 +13,7 @@ use rutter_core::text::head;
 use rutter_sandbox::Policy;
 
 pub(crate) use self::skills::{commands, expand};
+pub(crate) use self::source::repository_top;
 use self::source::{Source, Sources, find};
 
 const MAX_INSTRUCTION_BYTES: u64 = 64 << 10;

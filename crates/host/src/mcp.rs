@@ -12,6 +12,8 @@ use rutter_protocol::{Caller, ClientServer, ClientTransport, Code, RpcError, Sla
 use rutter_tools::Shelf;
 use tokio::task::block_in_place;
 
+use crate::host::Host;
+
 /// How long a list of commands waits for a server that is starting.
 const PROMPTS_WAIT: Duration = Duration::from_secs(3);
 const MAX_CLIENT_SERVERS: usize = 64;
@@ -22,12 +24,11 @@ pub(crate) struct Mcp(Pool);
 /// The shelves, and warnings for the person.
 type Stock = (Vec<Arc<dyn Shelf>>, Vec<String>);
 
-impl Mcp {
+impl Host {
     /// Those of the configuration, and then the caller's, with warnings for the person.
-    fn servers(
+    fn mcp_servers(
         &self,
         config: &Config,
-        state_root: &Path,
         workspace: &Path,
         caller: &Caller,
     ) -> (Vec<Arc<Server>>, Vec<String>) {
@@ -43,12 +44,13 @@ impl Mcp {
                     .push(format!("ignored the editor's MCP server {}: {why}", one_line(&server.name, 80))),
             }
         }
-        (self.0.share(wanted, config, state_root, workspace, &caller.env), warnings)
+        let (folder, env) = self.server_site(config, workspace, &caller.env);
+        (self.mcp.0.share(wanted, config, &self.real_root, &folder, &env), warnings)
     }
 
     /// It starts the servers, and waits for none.
-    pub fn shelves(&self, config: &Config, state_root: &Path, workspace: &Path, caller: &Caller) -> Stock {
-        let (servers, mut warnings) = self.servers(config, state_root, workspace, caller);
+    pub fn shelves(&self, config: &Config, workspace: &Path, caller: &Caller) -> Stock {
+        let (servers, mut warnings) = self.mcp_servers(config, workspace, caller);
         for server in &servers {
             warnings.extend(server.failure().map(|error| config.mask(&error.to_string())));
             server.wake();
@@ -56,14 +58,8 @@ impl Mcp {
         (servers.into_iter().map(|server| server.shelf()).collect(), warnings)
     }
 
-    pub async fn prompts(
-        &self,
-        config: &Config,
-        state_root: &Path,
-        workspace: &Path,
-        caller: &Caller,
-    ) -> Vec<SlashCommand> {
-        let (servers, _) = block_in_place(|| self.servers(config, state_root, workspace, caller));
+    pub async fn prompts(&self, config: &Config, workspace: &Path, caller: &Caller) -> Vec<SlashCommand> {
+        let (servers, _) = block_in_place(|| self.mcp_servers(config, workspace, caller));
         join_all(servers.iter().map(|server| server.await_start(PROMPTS_WAIT))).await;
         let mut commands = Vec::new();
         for server in servers {
@@ -76,24 +72,25 @@ impl Mcp {
         commands
     }
 
-    pub async fn expand(
+    pub async fn expand_prompt(
         &self,
         config: &Config,
-        state_root: &Path,
         workspace: &Path,
         caller: &Caller,
         name: &str,
         arguments: &str,
     ) -> Result<Option<String>, RpcError> {
         let Some((owner, prompt)) = name.split_once(':') else { return Ok(None) };
-        let (servers, _) = block_in_place(|| self.servers(config, state_root, workspace, caller));
+        let (servers, _) = block_in_place(|| self.mcp_servers(config, workspace, caller));
         let Some(server) = servers.iter().find(|server| server.config.name == owner) else { return Ok(None) };
         server.expand(prompt, arguments).await.map_err(|error| match error {
             McpError::Arguments(_) => Code::INVALID_PARAMS.because(error),
             _ => Code::CONFIG.because(error),
         })
     }
+}
 
+impl Mcp {
     pub async fn shutdown(&self) {
         self.0.shutdown().await;
     }

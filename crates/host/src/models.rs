@@ -16,7 +16,8 @@ impl Host {
         &self,
         ListModels { provider: only, caller }: ListModels,
     ) -> Result<Models, RpcError> {
-        let config = &block_in_place(|| Config::load(self.root.path())).map_err(errors::config)?;
+        let config = &block_in_place(|| self.config())?;
+        let caller = self.acting_as(config, &caller);
         let providers = match &only {
             Some(name) => vec![config.provider(name).map_err(errors::config)?],
             None => config.providers().iter().collect(),

@@ -15,12 +15,13 @@ use rutter_sandbox::{Launcher, Places, Policy, Sandbox};
 
 use crate::admission::target;
 use crate::apply::apply_tool;
-use crate::children::Family;
+use crate::children::{Family, Means};
 use crate::errors::{self, blocking};
 use crate::host::Host;
 use crate::instructions;
 use crate::recorder::recorder;
 use crate::slot::Slot;
+use crate::tenancy::{LEASED_WORKSPACE, ON_A_FLEET, run_env};
 use crate::web::Ports;
 use rutter_tools::{self as tools, Catalog, FixedShelf, Shelf, Tool};
 
@@ -49,6 +50,7 @@ impl Host {
         options: TurnOptions,
         caller: &Caller,
     ) -> Result<(Settings, Run), RpcError> {
+        self.check_tenant(&options, None)?;
         let options = match self.lease() {
             Some(_) => TurnOptions {
                 workspace: Some(self.leased_workspace(options.source.as_ref()).await?),
@@ -56,28 +58,35 @@ impl Host {
             },
             None => options,
         };
+        let loans = self.loans(&slot.place.id).await?;
         let (host, caller) = (self.clone(), caller.clone());
         let (id, sandbox, session) = (slot.place.id.clone(), slot.sandbox.clone(), slot.folder.clone());
         let (feed, family_budget) = (slot.place.feed.clone(), slot.family_budget.lock().clone());
         let (settings, run): (Settings, Run) = blocking(move || {
-            let config = Config::load(host.root.path()).map_err(errors::config)?;
+            let config = host.config()?;
+            let caller = host.acting_as(&config, &caller);
             let choice = config
                 .choose(options.model.as_deref(), options.effort, &caller.env)
                 .map_err(errors::config)?;
-            let folder =
-                options.workspace.map_or(caller.directory.clone(), |path| caller.directory.join(path));
+            let folder = options
+                .workspace
+                .as_ref()
+                .map_or(caller.directory.clone(), |path| caller.directory.join(path));
             let (workspace, workspace_id) = identify(&folder).map_err(|why| {
                 if host.copy_of(&id).parent().is_some_and(|holder| folder.starts_with(holder)) {
-                    return Code::INVALID_PARAMS.because(format!(
-                        "session {id} is a task whose private copy is gone; ask its supervisor to follow it up"
-                    ));
+                    let advice = "ask its supervisor to follow it up";
+                    return Code::INVALID_PARAMS
+                        .because(format!("session {id} is a task whose private copy is gone; {advice}"));
                 }
                 Code::PARKED.because(format!(
                     "the workspace {} cannot be used: {why}. Put it back, or name another with -C DIR",
                     folder.display()
                 ))
             })?;
-            let (mut rules, mut warnings) = host.rules(&config, &workspace, &caller.env).map_err(errors::config)?;
+            let workspace_id = host.lease().map_or(workspace_id, |_| LEASED_WORKSPACE.into());
+            let (mut rules, mut warnings) =
+                host.rules(&config, &workspace, &caller.env).map_err(errors::config)?;
+            host.check_tenant(&options, Some(rules.substrate))?;
             rules.substrate = rules.substrate.max(options.substrate.unwrap_or_default());
             let settings = Settings {
                 mode: options.mode.unwrap_or_else(|| default_mode(&workspace, &caller.env)),
@@ -99,19 +108,25 @@ impl Host {
             rules.reserved_ports.extend(Ports::load(&host.root).all());
             let places =
                 Places { workspace: settings.workspace.clone(), state_root: host.real_root.clone(), session };
-            let policy = Arc::new(Policy::new(settings.mode, places, &caller.env, rules));
+            let mut policy = Policy::new(settings.mode, places, &caller.env, rules);
+            let mut whereabouts = policy.whereabouts();
+            if let Some((loans, briefing)) = loans {
+                policy = policy.lending(loans);
+                whereabouts = [ON_A_FLEET, &whereabouts, &briefing].join(" ");
+            }
+            let env = run_env(&config, &policy, caller.env.clone());
 
-            let (root, workspace, env) = (&host.real_root, &settings.workspace, &caller.env);
-            let (servers, server_warnings) = host.mcp.shelves(&config, root, workspace, &caller);
+            let (root, workspace) = (&host.real_root, &settings.workspace);
+            let (servers, server_warnings) = host.shelves(&config, workspace, &caller);
             let (mut briefings, file_warnings) =
-                instructions::briefings(root, workspace, env, &policy, settings.context_window);
+                instructions::briefings(root, workspace, &env, &policy, settings.context_window);
             warnings.extend(server_warnings.into_iter().chain(file_warnings));
             let servers = [host.capabilities.shelf(&id)].into_iter().chain(servers).collect();
             let (tools, deferred) = toolbox(&host, &config, &id, sandbox, servers, settings.graph);
-            briefings.push(("surroundings of commands".to_owned(), policy.whereabouts()));
+            briefings.push(("surroundings of commands".to_owned(), whereabouts));
             briefings.push(("deferred tools".to_owned(), deferred.inventory()));
 
-            let in_repository = settings.workspace.ancestors().any(|folder| folder.join(".git").exists());
+            let in_repository = instructions::repository_top(workspace, &policy).is_some();
             let prefix = Prefix {
                 system: system_prompt(&settings, in_repository),
                 tools: tools.iter().map(|tool| tool.spec().clone()).collect(),
@@ -128,20 +143,15 @@ impl Host {
             let own_budget = || Arc::new(Budget::new(config.unattended_token_budget, feed));
             let budget =
                 family_budget.filter(|budget| !budget.spent.is_cancelled()).unwrap_or_else(own_budget);
-            let family = Family {
-                host: host.clone(),
-                parent: id.clone(),
-                settings: settings.clone(),
-                caller: caller.clone(),
-                budget: budget.clone(),
-                asked: Default::default(),
-            };
+            // The operator's variables must not travel with a task.
+            let caller = if host.lease().is_some() { Caller::default() } else { caller };
+            let means = Means { caller, budget: budget.clone() };
             let run = Run {
                 model: model.map_err(|error| Code::CONFIG.because(error))?,
                 prefix,
                 tools,
-                env: Arc::new(caller.env),
-                policy,
+                env: Arc::new(env),
+                policy: Arc::new(policy),
                 warnings,
                 briefings,
                 deferred,
@@ -149,10 +159,10 @@ impl Host {
                 max_requests: choice.max_requests as usize,
                 budget,
                 recorder: recorder(&host, &id, &settings),
-                children: if host.lease().is_some() { crate::tasks::spread(family) } else { Arc::new(family) },
+                children: Family::new(&host, &id, settings.clone(), Some(means)).into_children(),
                 graph_budget: config.graph_token_budget,
                 shutdown: host.stopping.clone(),
-pause: host.pausing.child_token(),
+                pause: host.pausing.child_token(),
             };
             Ok((settings, run))
         })

@@ -62,7 +62,8 @@ impl Host {
     }
 
     pub(crate) async fn check_sandbox(&self) -> Result<String, RpcError> {
-        let (config, env) = self.configuration().await?;
+        let config = tokio::task::block_in_place(|| self.config())?;
+        let env = config.environment(own_variables());
         let started = async {
             let scratch = tempfile::tempdir()?;
             let workspace = scratch.path().canonicalize()?;

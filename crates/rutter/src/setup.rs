@@ -1,7 +1,7 @@
 //! `rutter setup`: choose a provider, key and model, test them, and only then save.
 
 mod dialogue;
-mod prompt;
+pub mod prompt;
 #[cfg(test)]
 mod tests;
 

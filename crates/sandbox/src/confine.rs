@@ -78,6 +78,7 @@ impl Plan {
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
             File::open(&folder)?.set_modified(std::time::SystemTime::now())?;
         }
+        policy.furnish_home();
         let cgroup = cgroup.get_or_init(|| Arc::new(Cgroup::create()));
         let meter = Meter::new(&policy, cgroup.clone());
         let (watch, guards) = Watch::begin(policy.clone(), cache_in_use);

@@ -26,11 +26,14 @@ pub use guest::{GUEST_ARG, guest_main};
 pub use jobs::{Attention, JobError, Jobs, Reading};
 pub use launcher::Launcher;
 pub use output::{Printed, Streams};
-pub use paths::{make_folders, open_folder, open_real, real_path, real_path_in};
+pub use paths::{is_real, make_folders, open_folder, open_real, real_path, real_path_in};
 pub use policy::git::git_folders;
 pub use policy::{Places, Policy, Shape, Verdict};
 pub use protocol::{Command, Exit};
-pub use proxy::{Gate, Refusal, Route, Target, normal_host};
+pub use proxy::{
+    BadRepository, Credential, Gate, Lender, Loans, Refusal, Repository, Route, Target, is_branch,
+    normal_host,
+};
 pub use rules::{Container, Quotas, Rules};
 pub use run::{Ending, Ran, Wait};
 pub use sandbox::{Guest, NotStarted, Order, Sandbox};

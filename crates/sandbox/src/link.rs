@@ -82,7 +82,12 @@ pub struct Control {
 }
 
 impl Link {
-    pub async fn open(launched: Launched, is_confined: bool, network: Arc<Network>) -> io::Result<Self> {
+    pub async fn open(
+        launched: Launched,
+        is_confined: bool,
+        network: Arc<Network>,
+        abandon: CancellationToken,
+    ) -> io::Result<Self> {
         let Launched { child: mut guest, own_processes, meter, watch, remover } = launched;
         let (stdin, stdout) = guest.stdin.take().zip(guest.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let mut stdout = BufReader::new(stdout);
@@ -109,7 +114,7 @@ impl Link {
             watch: watch.map(Arc::new),
             told_apart: AtomicBool::new(false),
             closing: AtomicBool::new(false),
-            abandon: CancellationToken::new(),
+            abandon,
             buried: CancellationToken::new(),
         };
         if is_confined {

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Policy;
 use crate::proxy::{self, Gate};
 use crate::tunnel::{MAX_TUNNELS, Tunnel, Tunnels};
 
@@ -36,7 +37,7 @@ struct Way(Arc<Tunnels>);
 pub struct Run {
     pub gate: Arc<dyn Gate>,
     pub env: Arc<Env>,
-    pub reserved_ports: Vec<u16>,
+    pub policy: Policy,
 }
 
 impl Network {
@@ -56,12 +57,12 @@ impl Network {
     /// Serves a connection from a guest with the proxy.
     pub fn admit(self: &Arc<Self>, tunnel: Tunnel) {
         let (run, slot) = (self.run.lock().clone(), self.slots.clone().try_acquire_owned());
-        let (Some(Run { gate, env, .. }), Ok(slot)) = (run, slot) else { return };
+        let (Some(Run { gate, env, policy }), Ok(slot)) = (run, slot) else { return };
         let network = self.clone();
         tokio::spawn(async move {
             let (ours, theirs) = tokio::io::duplex(64 << 10);
             let serve = async {
-                if let Some(denial) = proxy::serve(theirs, gate, env).await {
+                if let Some(denial) = proxy::serve(theirs, gate, env, policy.loans().cloned()).await {
                     network.note(denial);
                 }
             };
@@ -111,7 +112,7 @@ impl Network {
 
     /// The same port on the user's loopback if that is allowed and free, and otherwise any.
     async fn listen(&self, wanted: u16) -> Option<(TcpListener, u16)> {
-        let reserved = self.run.lock().as_ref()?.reserved_ports.clone();
+        let reserved = self.run.lock().as_ref()?.policy.rules().reserved_ports.clone();
         let same = Some(wanted).filter(|port| *port >= FIRST_UNPRIVILEGED_PORT && !reserved.contains(port));
         for port in same.into_iter().chain([0; 3]) {
             if let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await
@@ -131,7 +132,8 @@ pub struct Entrances(BTreeMap<SocketAddr, Entrance>);
 
 struct Entrance {
     address: SocketAddr,
-    _forwarding: Option<(AbortOnDropHandle<()>, Arc<Way>)>,
+    _forwarding: Option<AbortOnDropHandle<()>>,
+    _way: Option<Arc<Way>>,
 }
 
 impl Entrances {
@@ -148,13 +150,27 @@ impl Entrances {
                 continue;
             }
             let entrance = match tunnels {
-                None => Entrance { address: server, _forwarding: None },
+                None => Entrance { address: server, _forwarding: None, _way: None },
+                // A port of the machine could be one that the worker sends its own credentials to.
+                Some(tunnels)
+                    if network.run.lock().as_ref().is_some_and(|run| run.policy.is_for_tenant()) =>
+                {
+                    Entrance {
+                        address: server,
+                        _forwarding: None,
+                        _way: Some(network.way_to(server, tunnels.clone())),
+                    }
+                }
                 Some(tunnels) => {
                     let Some((listener, port)) = network.listen(server.port()).await else { continue };
                     let forwarding = tokio::spawn(tunnels.clone().forward(listener, Some(server)));
                     let address = (Ipv4Addr::LOCALHOST, port).into();
                     let way = network.way_to(server, tunnels.clone());
-                    Entrance { address, _forwarding: Some((AbortOnDropHandle::new(forwarding), way)) }
+                    Entrance {
+                        address,
+                        _forwarding: Some(AbortOnDropHandle::new(forwarding)),
+                        _way: Some(way),
+                    }
                 }
             };
             self.0.insert(server, entrance);

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 const MAX_LINKS: u32 = 40;
@@ -39,6 +39,12 @@ pub fn open_folder(path: &Path) -> Result<File, Errno> {
     #[cfg(target_os = "macos")]
     let access = OFlags::RDONLY;
     open_real(path, access | OFlags::DIRECTORY)
+}
+
+/// Whether there is something at this path, with no symlink on the way to it.
+pub fn is_real(path: &Path) -> bool {
+    let look = |(parent, name)| rustix::fs::statat(open_folder(parent)?, name, AtFlags::SYMLINK_NOFOLLOW);
+    path.parent().zip(path.file_name()).is_some_and(|place| look(place).is_ok())
 }
 
 /// Makes the folders that are missing from a real path, through no symlink.

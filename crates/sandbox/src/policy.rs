@@ -7,6 +7,7 @@ mod index;
 mod layers;
 mod secrets;
 mod substrates;
+pub(crate) mod tenant;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,8 @@ use rutter_core::{Digest, Env, Mode, Permission, Substrate};
 
 use self::guards::{Guard, Kind};
 pub(crate) use self::layers::Layer;
-use crate::{Container, Quotas, Rules, folder, real_path};
+use self::tenant::Tenancy;
+use crate::{Container, Loans, Quotas, Rules, folder, real_path};
 
 /// Folders that each session has to itself, with their names in its own temp folder.
 const TEMP_ROOTS: &[(&str, &str)] = if cfg!(target_os = "linux") {
@@ -45,6 +47,7 @@ pub struct Policy {
     mode: Mode,
     rules: Rules,
     ground: Arc<Ground>,
+    loans: Option<Loans>,
 }
 
 /// What all the policies of one run share.
@@ -73,6 +76,7 @@ struct Ground {
     engine_variables: Env,
     /// Every path that a person has let be written in this run, even once. A sweep spares them.
     approved: Mutex<BTreeSet<PathBuf>>,
+    tenancy: Option<Tenancy>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,8 +113,14 @@ impl Shape {
 impl Policy {
     /// Made once for a run, off the async threads. In full mode it does no I/O, unless a tool has a container.
     pub fn new(mode: Mode, places: Places, env: &Env, mut rules: Rules) -> Self {
+        let mode = if rules.for_tenant { mode.min(Mode::Workspace) } else { mode };
         if mode == Mode::Full && rules.python_image.is_none() {
-            return Self { mode, rules, ground: Arc::new(Ground { places, ..Ground::default() }) };
+            return Self {
+                mode,
+                rules,
+                ground: Arc::new(Ground { places, ..Ground::default() }),
+                loans: None,
+            };
         }
         let real = |path: &Path| real_path(path).unwrap_or_else(|_| path.into());
         for grant in &mut rules.grants {
@@ -127,6 +137,10 @@ impl Policy {
             Mode::ReadOnly => temp.join("cache"),
             _ => folder::cache(&places.session, Digest::of(places.workspace.as_os_str().as_encoded_bytes())),
         };
+        if rules.for_tenant {
+            let ground = Arc::new(Ground::for_tenant(places, cache, env, &rules));
+            return Self { mode, rules, ground, loans: None };
+        }
         let home = env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
         let home = home.or_else(std::env::home_dir).map(|home| real(&home));
         let hidden = secrets::hidden(home.as_deref(), env);
@@ -149,26 +163,27 @@ impl Policy {
             git: git::Global::read(home.as_deref(), env),
             engine_variables: substrates::engine_variables(env),
             approved: Mutex::default(),
+            tenancy: None,
             places,
             tmp: temp.join("tmp"),
             temp,
             cache,
             home,
         };
-        Self { mode, rules, ground: Arc::new(ground) }
+        Self { mode, rules, ground: Arc::new(ground), loans: None }
     }
 
     /// This policy with more grants. It does no I/O.
     pub fn with(&self, grants: &[Permission]) -> Self {
         let mut wider = self.clone();
-        wider.rules.grants.extend_from_slice(grants);
+        wider.rules.grants.extend(grants.iter().filter(|grant| self.honours(grant)).cloned());
         self.ground.approved.lock().extend(wider.write_grants().map(Path::to_owned));
         wider
     }
 
-    /// For a command that a person let out of the sandbox.
+    /// For a command that a person let out of the sandbox. A tenant lets none out.
     pub fn unconfined(&self) -> Self {
-        Self { mode: Mode::Full, ..self.clone() }
+        Self { mode: if self.is_for_tenant() { self.mode } else { Mode::Full }, ..self.clone() }
     }
 
     pub fn is_confined(&self) -> bool {
@@ -231,8 +246,11 @@ impl Policy {
             _ if !self.is_confined() => Verdict::Allow,
             Permission::Read(path) => self.judge_read(path),
             Permission::Write(path) => self.judge_write(path, &guards::above(path, self.git())),
-            _ if wanted.is_among(&self.rules.grants) => Verdict::Allow,
-            _ => Verdict::Ask("it reaches outside the sandbox"),
+            _ => match self.operators_verdict(wanted) {
+                Some(verdict) => verdict,
+                None if wanted.is_among(&self.rules.grants) => Verdict::Allow,
+                None => Verdict::Ask("it reaches outside the sandbox"),
+            },
         }
     }
 
@@ -251,18 +269,19 @@ impl Policy {
                 && !in_workspace_below(folder)
                 && !self.opened().any(|opened| within(opened, folder) && within(path, opened))
         };
-        let is_kernel = KERNEL_ROOTS.iter().any(|root| within(path, Path::new(root)));
         if within(path, &places.session) || within(path, cache) {
-            Verdict::Allow
-        } else if within(path, &places.state_root) && !in_workspace_below(&places.state_root) {
+            return Verdict::Allow;
+        }
+        let verdict = if within(path, &places.state_root) && !in_workspace_below(&places.state_root) {
             Verdict::Deny("it is in Rutter's State Root, which no grant opens")
-        } else if is_kernel && !within(path, Path::new("/dev/shm")) {
+        } else if is_kernel(path) && !within(path, Path::new("/dev/shm")) {
             Verdict::Deny("only commands see the sandbox's /proc and /dev; use Bash")
         } else if hidden.iter().chain(scrubbed).any(hides) {
             Verdict::Ask("it is hidden, because it may hold secrets")
         } else {
             Verdict::Allow
-        }
+        };
+        self.narrow_read(path, verdict)
     }
 
     fn judge_write(&self, path: &Path, guards: &[Guard]) -> Verdict {
@@ -291,7 +310,9 @@ impl Policy {
             }
         }
         let inside = within(path, &places.workspace) || self.write_grants().any(|root| within(path, root));
-        if verdict == Verdict::Allow && !inside {
+        if self.is_for_tenant() && !inside {
+            Verdict::Deny(tenant::UNWRITABLE)
+        } else if verdict == Verdict::Allow && !inside {
             Verdict::Ask("it is outside the workspace")
         } else {
             verdict
@@ -350,6 +371,10 @@ impl Policy {
             _ => None,
         })
     }
+}
+
+fn is_kernel(path: &Path) -> bool {
+    KERNEL_ROOTS.iter().any(|root| within(path, Path::new(root)))
 }
 
 /// [`Path::starts_with`] for real paths, which is quick enough to ask of every file in a search.

@@ -1,5 +1,10 @@
 //! The only way out of a sandbox's network: plain HTTP and CONNECT, with each request judged.
 
+mod client;
+mod gates;
+mod lending;
+mod push;
+mod repository;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -11,12 +16,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::select_ok;
-use http_body_util::{Either, Empty, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Empty, Full};
 use hyper::body::Incoming;
+use hyper::client::conn::http1;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::uri::Authority;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode, Version, client, server};
+use hyper::{Method, Request, Response, StatusCode, Version, server};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use rutter_core::Env;
@@ -24,6 +31,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional_with_si
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+pub(crate) use self::gates::Bounded;
+use self::gates::Unasked;
+pub use self::lending::{Credential, Lender, Loans};
+pub use self::repository::{BadRepository, Repository, is_branch};
+pub(crate) use self::target::names_private;
 pub use self::target::{Gate, Refusal, Route, Target, normal_host};
 use self::target::{Lookup, system_lookup};
 
@@ -34,7 +46,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(30);
 const HEAD_START: Duration = Duration::from_millis(200);
 const TUNNEL_BUFFER_BYTES: usize = 64 << 10;
 
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+type Reply = Response<UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>>;
 /// The far end of a tunnel, and what has already come from it.
 type Tunnel = (TcpStream, Bytes);
 
@@ -43,8 +55,9 @@ pub(crate) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
     gate: Arc<dyn Gate>,
     env: Arc<Env>,
+    loans: Option<Loans>,
 ) -> Option<String> {
-    serve_by(system_lookup, stream, gate, env).await
+    serve_by(system_lookup, stream, gate, env, loans).await
 }
 
 async fn serve_by(
@@ -52,9 +65,10 @@ async fn serve_by(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
     gate: Arc<dyn Gate>,
     env: Arc<Env>,
+    loans: Option<Loans>,
 ) -> Option<String> {
     let state =
-        Arc::new(Connection { lookup, gate, env, denial: Mutex::default(), tunnel: Mutex::default() });
+        Arc::new(Connection { lookup, gate, env, loans, denial: Mutex::default(), tunnel: Mutex::default() });
     let shared = state.clone();
     let service = service_fn(move |request| {
         let state = shared.clone();
@@ -98,6 +112,7 @@ struct Connection {
     lookup: Lookup,
     gate: Arc<dyn Gate>,
     env: Arc<Env>,
+    loans: Option<Loans>,
     denial: Mutex<Option<String>>,
     tunnel: Mutex<Option<Tunnel>>,
 }
@@ -108,15 +123,15 @@ impl Connection {
             Ok(reply) => return reply,
             Err(refusal) => refusal,
         };
-        let mut reply = Response::new(Either::Right(format!("{refusal}\n").into()));
-        *reply.status_mut() = match refusal {
-            Refusal::Denied(_) => {
+        let status = match refusal {
+            Refusal::Denied(_) | Refusal::Forbidden(_) | Refusal::Ungranted(..) => {
                 *self.denial.lock() = Some(refusal.to_string());
                 StatusCode::FORBIDDEN
             }
             Refusal::Unfit(_) => StatusCode::BAD_REQUEST,
             Refusal::Unreachable(..) => StatusCode::BAD_GATEWAY,
         };
+        let mut reply = text_reply(status, format!("{refusal}\n"));
         reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
         // Closing delivers the note now, and not whenever the client lets go.
         reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -125,6 +140,9 @@ impl Connection {
 
     async fn carry(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
         let target = target_of(&request)?;
+        if let Some(loans) = self.loans.as_ref().filter(|_| target.host() == lending::STAND_IN) {
+            return self.lend(loans, request).await;
+        }
         let tunnels = request.method() == Method::CONNECT;
         let route = target.route_by(self.lookup, tunnels, &*self.gate, &self.env).await?;
         let carried = async {
@@ -140,10 +158,16 @@ impl Connection {
                 }
             };
             *self.tunnel.lock() = Some(tunnel);
-            Ok(Response::new(Either::Right(Full::default())))
+            Ok(text_reply(StatusCode::OK, String::new()))
         };
         carried.await.map_err(|cause| target.unreachable(cause))
     }
+}
+
+fn text_reply(status: StatusCode, text: String) -> Reply {
+    let mut reply = Response::new(Full::from(text).map_err(Into::into).boxed_unsync());
+    *reply.status_mut() = status;
+    reply
 }
 
 fn target_of(request: &Request<Incoming>) -> Result<Target, Refusal> {
@@ -215,7 +239,7 @@ async fn forward(
     drop_hop_headers(request.headers_mut());
     address(request.headers_mut(), &authority, route)?;
 
-    let mut builder = client::conn::http1::Builder::new();
+    let mut builder = http1::Builder::new();
     builder.preserve_header_case(true).title_case_headers(true);
     let (mut sender, driver) = builder.handshake(TokioIo::new(server)).await.map_err(io::Error::other)?;
     // It ends when the reply has been read or dropped.
@@ -225,15 +249,14 @@ async fn forward(
         return Err(upstream_refusal(reply.status()));
     }
     drop_hop_headers(reply.headers_mut());
-    Ok(reply.map(Either::Left))
+    Ok(reply.map(|body| body.map_err(Into::into).boxed_unsync()))
 }
 
 async fn tunnel_through(proxy: TcpStream, target: &Target, route: &Route) -> io::Result<Tunnel> {
     let authority = target.to_string();
     let mut request = Request::connect(&authority).body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
     address(request.headers_mut(), &authority, route)?;
-    let (mut sender, driver) =
-        client::conn::http1::handshake(TokioIo::new(proxy)).await.map_err(io::Error::other)?;
+    let (mut sender, driver) = http1::handshake(TokioIo::new(proxy)).await.map_err(io::Error::other)?;
     tokio::spawn(driver.with_upgrades());
     let reply = sender.send_request(request).await.map_err(io::Error::other)?;
     if !reply.status().is_success() {

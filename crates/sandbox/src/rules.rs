@@ -24,6 +24,8 @@ pub struct Rules {
     pub container: Container,
     /// Where the Python tool runs, if not beside the session's commands.
     pub python_image: Option<String>,
+    /// The person does not own the machine, so these rules are a bound that no mode or approval widens.
+    pub for_tenant: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

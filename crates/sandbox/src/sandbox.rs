@@ -18,7 +18,7 @@ use crate::launcher::Site;
 use crate::link::Link;
 use crate::network::{Network, Run};
 use crate::output::Capture;
-use crate::proxy::Gate;
+use crate::proxy::{Bounded, Gate};
 use crate::run::Running;
 use crate::service::{Service, Services};
 use crate::{Command, Launcher, Policy, Ran, Shape, Wait, folder};
@@ -42,6 +42,7 @@ pub struct Sandbox {
     jobs: Jobs,
     /// A confined guest has died, and no later result has said so.
     has_lost: AtomicBool,
+    killed: CancellationToken,
     pub(crate) services: Services,
 }
 
@@ -111,6 +112,7 @@ impl Sandbox {
             network,
             jobs: Jobs::default(),
             has_lost: AtomicBool::new(false),
+            killed: CancellationToken::new(),
             services: Services::default(),
         }
     }
@@ -122,7 +124,8 @@ impl Sandbox {
             pool.close(|member| !member.policy.is_within(policy)).await;
         }
         self.services.stop_wider_than(policy).await;
-        self.network.follow(Some(Run { gate, env, reserved_ports: policy.rules().reserved_ports.clone() }));
+        let gate = Arc::new(Bounded { policy: policy.clone(), inner: gate });
+        self.network.follow(Some(Run { gate, env, policy: policy.clone() }));
     }
 
     /// What judges the hosts that the current run reaches.
@@ -175,11 +178,14 @@ impl Sandbox {
     }
 
     async fn launch(&self, policy: &Policy) -> Result<Arc<Link>, NotStarted> {
+        if self.killed.is_cancelled() {
+            return Err(NotStarted::Cancelled);
+        }
         let presence =
             folder::occupy(&self.dir).map_err(|error| NotStarted::Folder(self.dir.clone(), error))?;
         let open = async {
             let launched = self.launcher.launch(policy, &self.site, presence).await?;
-            Link::open(launched, policy.is_confined(), self.network.clone()).await
+            Link::open(launched, policy.is_confined(), self.network.clone(), self.killed.child_token()).await
         };
         let failure = |error| match policy.substrate() {
             Substrate::Process if policy.is_confined() => NotStarted::Confinement(error),
@@ -290,6 +296,13 @@ impl Sandbox {
     /// Ends all that runs, with TERM and then KILL, and the guests. The sandbox can be used again.
     pub async fn shutdown(&self) {
         tokio::join!(self.services.stop(), self.end_turn());
+    }
+
+    /// Kills all that runs, with no grace. Nothing starts in this sandbox again.
+    pub async fn kill(&self) {
+        self.killed.cancel();
+        self.network.follow(None);
+        self.shutdown().await;
     }
 
     /// Like [`Self::shutdown`], but services are only paused.

@@ -102,6 +102,9 @@ struct BashCall {
 
 impl BashCall {
     fn needs_outside(&mut self, why: &str, policy: &Policy) -> Result<Option<Needs>, ToolError> {
+        if policy.is_for_tenant() {
+            return Err(ToolError::Failed(format!("not run: a fleet runs nothing unconfined, but {why}")));
+        }
         if policy.mode() == Mode::ReadOnly {
             return Err(ToolError::Failed(format!(
                 "not run: read-only mode runs nothing unconfined, but {why}"

@@ -164,6 +164,9 @@ async fn await_leave(url: &Url, sandbox: &Sandbox, context: &Context) -> Result<
     let target = host.zip(url.port_or_known_default()).and_then(|(host, port)| Target::new(host, port));
     if let Some((target, gate)) = target.zip(sandbox.gate()) {
         let wanted = Permission::Host(target.to_string());
+        if gate.forbids(&wanted) {
+            return Err(Refusal::Forbidden(wanted).into());
+        }
         if !gate.permits(wanted.clone()).await {
             return Err(Refusal::Denied(wanted).into());
         }

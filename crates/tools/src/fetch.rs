@@ -123,8 +123,13 @@ impl Call for Fetch {
 
     async fn needs(&mut self, context: &Context) -> Result<Option<Needs>, ToolError> {
         let wanted = Permission::Host(self.first.target.to_string());
-        Ok((context.policy.judge(&wanted) != Verdict::Allow)
-            .then(|| Needs { permissions: vec![wanted], detail: format!("GET {}", self.first.url) }))
+        match context.policy.judge(&wanted) {
+            Verdict::Allow => Ok(None),
+            Verdict::Ask(_) => {
+                Ok(Some(Needs { permissions: vec![wanted], detail: format!("GET {}", self.first.url) }))
+            }
+            Verdict::Deny(_) => Err(FetchError::from(Refusal::Forbidden(wanted)).into()),
+        }
     }
 
     async fn prepare(&mut self, _: &Context) -> Result<Recovery, ToolError> {

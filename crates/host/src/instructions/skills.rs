@@ -61,7 +61,11 @@ fn shelves(env: &Env, sources: &Sources) -> Vec<PathBuf> {
     let folders = sources.folders();
     let home = env.get("HOME").map(Path::new).filter(|home| home.is_absolute() && !folders.contains(home));
     let shelves = folders.into_iter().rev().chain(home).map(|folder| folder.join(".agents/skills"));
-    shelves.filter(|shelf| shelf.is_dir()).collect()
+    let may_list = |shelf: &Path| {
+        !sources.policy.is_for_tenant()
+            || shelf.canonicalize().is_ok_and(|real| sources.policy.can_read(&real))
+    };
+    shelves.filter(|shelf| shelf.is_dir() && may_list(shelf)).collect()
 }
 
 /// One skill for each name, the nearest first.

@@ -29,9 +29,15 @@ pub struct Sources<'a> {
     pub warnings: Vec<String>,
 }
 
+/// What lies above a tenant's workspace is not theirs.
+pub(crate) fn repository_top<'a>(workspace: &'a Path, policy: &Policy) -> Option<&'a Path> {
+    let levels = if policy.is_for_tenant() { 1 } else { usize::MAX };
+    workspace.ancestors().take(levels).find(|folder| folder.join(".git").exists())
+}
+
 impl<'a> Sources<'a> {
     pub fn new(workspace: &'a Path, policy: &'a Policy) -> Self {
-        let top = workspace.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
+        let top = repository_top(workspace, policy).unwrap_or(workspace);
         Self { workspace, top, policy, warnings: Vec::new() }
     }
 

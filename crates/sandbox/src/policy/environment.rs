@@ -88,6 +88,11 @@ impl Policy {
             let options = format!("--no-same-owner {}", kept.get("TAR_OPTIONS").unwrap_or_default());
             kept.0.insert("TAR_OPTIONS".into(), options);
         }
+        if self.is_for_tenant() {
+            // A program that cannot read these would trust nobody.
+            kept.0.retain(|name, path| !name.starts_with("SSL_CERT_") || self.can_read(path.as_ref()));
+        }
+        self.loans().inspect(|loans| loans.announce(&mut kept));
         let tmp = Path::new("/tmp");
         let temp = if self.locate(tmp).is_some() { tmp } else { &self.ground.tmp };
         let unwritable =

@@ -8,7 +8,7 @@ use rutter_core::Mode;
 use serde::{Deserialize, Serialize};
 
 use super::guards::Guard;
-use super::{Ground, Policy, Verdict, secrets, within};
+use super::{Ground, Policy, Verdict, is_kernel, secrets, within};
 use crate::paths;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl Policy {
     /// The folders that must exist before [`Self::layers`] is asked.
     pub(crate) fn own_folders(&self) -> Vec<PathBuf> {
         let temps = self.temp_roots().map(|(_, own)| own);
-        temps.chain([self.ground.tmp.clone(), self.ground.cache.clone()]).collect()
+        temps.chain([self.ground.tmp.clone(), self.ground.cache.clone()]).chain(self.tenant_home()).collect()
     }
 
     /// Symlinks to make in the cache, each with its target.
@@ -85,6 +85,7 @@ impl Policy {
         let listed = own.into_iter().chain(repository).chain(hidden).chain(scrubbed);
         let listed = listed.chain(guards.iter().map(|guard| &guard.path)).map(PathBuf::as_path);
         let mut edges: BTreeSet<PathBuf> = listed.chain(self.opened()).map(Path::to_owned).collect();
+        edges.extend(self.tenant_edges());
         for (root, own) in self.temp_roots() {
             layers.insert(root.into(), Layer::Temp(own.into()));
             edges.extend(self.shown_in(root));
@@ -95,8 +96,12 @@ impl Policy {
             let Ok(found) = path.symlink_metadata() else { continue };
             let over: Vec<Guard> =
                 path.ancestors().filter_map(|it| by_path.get(it).copied().cloned()).collect();
-            let is_kernel = path != places.state_root && matches!(self.judge_read(&path), Verdict::Deny(_));
-            if is_kernel || self.locate(&path).is_some() {
+            // All else that is denied lies in the State Root, which is covered whole. Not so for a tenant.
+            let needs_none = match self.is_for_tenant() {
+                true => is_kernel(&path),
+                false => path != places.state_root && matches!(self.judge_read(&path), Verdict::Deny(_)),
+            };
+            if needs_none || self.locate(&path).is_some() {
                 continue;
             }
             let outer = outer(&layers, &path);

@@ -228,3 +228,44 @@ fn gitlinks_are_surveyed_in_every_form_of_index() {
         assert!(finds(".git/index", Kind::Closed));
     }
 }
+
+#[test]
+fn no_mode_or_grant_of_a_tenants_opens_the_machine() {
+    use Permission::{Command, Host, PrivateHost};
+
+    let machine = Machine::new();
+    let [workspace, state_root, session] =
+        ["state/one/work", "state", "state/one/run/one"].map(|name| machine.at(name));
+    let grants = vec![Read(machine.at("shared")), Host("localhost:81".into())];
+    let rules = Rules { for_tenant: true, grants, ..Rules::default() };
+    let crafted = [
+        Read(machine.root.clone()),
+        Write(machine.root.clone()),
+        Write(workspace.join("../../two")),
+        Write(workspace.join(".envrc")),
+        Host("*.0.0.1:82".into()),
+        Host("localhost:82".into()),
+        Host("a.example".into()),
+        PrivateHost("a.example".into()),
+        Command(vec!["sh".into()]),
+    ];
+    let policy = Policy::new(Mode::Full, Places { workspace, state_root, session }, &Env::default(), rules);
+    let policy = policy.with(&crafted).unconfined();
+    let reads = "+state/one/work/a +state/one/run/one/c1.log +shared/a +/usr/bin/env +/etc/passwd -other/a -/etc/other
+                 -state/two/work/a -state/config.toml -/run/a -/var/run/a";
+    machine.expect(&policy, Read, reads);
+    let writes =
+        "+state/one/work/a +state/one/work/.envrc ?state/one/work/.mcp.json -shared/a -other/a -/opt/.envrc";
+    machine.expect(&policy, Write, writes);
+    assert_eq!(policy.writable_roots(), [machine.at("state/one/work"), machine.at("state/one/work/.envrc")]);
+
+    let host = |name: &str| Host(name.into());
+    assert!(
+        ["localhost:81", "a.example:443"].into_iter().all(|it| policy.judge(&host(it)) == Verdict::Allow)
+    );
+    assert!(matches!(policy.judge(&host("b.example:443")), Verdict::Ask(_)));
+    let closed = ["localhost:82", "127.0.0.1:82", "[::1]:82"].map(host);
+    for wanted in closed.iter().chain(&[PrivateHost("a.example:443".into()), Command(vec!["sh".into()])]) {
+        assert!(matches!(policy.judge(wanted), Verdict::Deny(_)), "{wanted}");
+    }
+}

@@ -19,6 +19,11 @@ const MAX_NAME_BYTES: usize = 253;
 pub trait Gate: Send + Sync {
     /// It may wait minutes for a person. The future is dropped if the client gives up first.
     async fn permits(&self, wanted: Permission) -> bool;
+
+    /// Whether the person could not allow it even if they were asked.
+    fn forbids(&self, _wanted: &Permission) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +34,12 @@ pub enum Refusal {
         key = if matches!(.0, Permission::PrivateHost(_)) { "allow_private_hosts" } else { "allow_hosts" }
     )]
     Denied(Permission),
+    #[error("The sandbox denied the request to {0}. Only the fleet's operator can allow a private address.")]
+    Forbidden(Permission),
+    #[error(
+        "The grant for {0} did not serve this request: {1}. The user can make another with `rutter grant`."
+    )]
+    Ungranted(String, String),
     #[error("Rutter's proxy cannot serve this request: {0}.")]
     Unfit(&'static str),
     #[error("Rutter's proxy cannot reach {0}: {1}.")]
@@ -66,6 +77,14 @@ impl Target {
     /// An IPv6 address is given in brackets.
     pub fn new(name: &str, port: u16) -> Option<Self> {
         Some(Self { host: normal_host(name)?, port }).filter(|_| port > 0)
+    }
+
+    pub(super) fn host(&self) -> String {
+        self.host.to_string()
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        literal(&self.host).is_some_and(|address| address.is_loopback())
     }
 
     /// Judges and resolves the target. `tls` chooses between the user's `https_proxy` and `http_proxy`.
@@ -144,7 +163,25 @@ pub(super) fn system_lookup(name: String) -> BoxFuture<'static, io::Result<Vec<I
     Box::pin(async { Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect()) })
 }
 
+/// The address of a host that needs no lookup.
+fn literal(host: &Host) -> Option<IpAddr> {
+    match host {
+        Host::Ipv4(address) => Some((*address).into()),
+        Host::Ipv6(address) => Some((*address).into()),
+        Host::Domain(name) => (name == "localhost").then_some(Ipv4Addr::LOCALHOST.into()),
+    }
+}
+
+/// Whether `name:port` itself says that it leads to a private address.
+pub(crate) fn names_private(target: &str) -> bool {
+    let host = target.rsplit_once(':').and_then(|(name, _)| normal_host(name));
+    host.is_none_or(|host| literal(&host).is_some_and(is_private))
+}
+
 async fn require(gate: &dyn Gate, wanted: Permission) -> Result<(), Refusal> {
+    if gate.forbids(&wanted) {
+        return Err(Refusal::Forbidden(wanted));
+    }
     if gate.permits(wanted.clone()).await { Ok(()) } else { Err(Refusal::Denied(wanted)) }
 }
 

@@ -37,7 +37,16 @@ async fn ask(allowed: &str, env: Env, request: &str) -> (DuplexStream, JoinHandl
     let (mut client, stream) = duplex(1 << 20);
     client.write_all(request.as_bytes()).await.unwrap();
     let unknown: Lookup = |_| Box::pin(async { Err(io::Error::other("no such name")) });
-    (client, tokio::spawn(serve_by(unknown, stream, Arc::new(allowing(Host(allowed.into()))), Arc::new(env))))
+    (
+        client,
+        tokio::spawn(serve_by(
+            unknown,
+            stream,
+            Arc::new(allowing(Host(allowed.into()))),
+            Arc::new(env),
+            None,
+        )),
+    )
 }
 
 async fn read_until(stream: &mut (impl AsyncRead + Unpin), end: &str) -> String {

@@ -72,6 +72,10 @@ impl Access {
         let judge = |wanted: &Permission| match policy.judge(wanted) {
             Verdict::Allow => None,
             Verdict::Ask(_) => Some(Ok(wanted.clone())),
+            // Its real path would tell where a link of the machine leads.
+            Verdict::Deny(why) if policy.is_for_tenant() => {
+                Some(Err(ToolError::Failed(format!("not run: {why}"))))
+            }
             Verdict::Deny(why) => {
                 Some(Err(ToolError::Failed(format!("not run: it may not {wanted}: {why}"))))
             }
@@ -127,7 +131,7 @@ impl Access {
             return Vec::new();
         }
         let (output, is_read_only) = (output.to_lowercase(), policy.mode() == Mode::ReadOnly);
-        let can_leave = !is_read_only && policy.substrate() == Substrate::Process;
+        let can_leave = !is_read_only && !policy.is_for_tenant() && policy.substrate() == Substrate::Process;
         let is_denial = |text: &str| FILE_SIGNS.iter().any(|sign| text.contains(sign));
         let in_git = |line: &str| is_denial(line) && GIT_SIGNS.iter().any(|sign| line.contains(sign));
         let files = if is_read_only {
@@ -137,6 +141,8 @@ impl Access {
         } else if output.lines().any(in_git) {
             "Git's hooks and config are read-only in the sandbox, and no write: grant opens them. To change or \
              delete them, ask the user by repeating the call with access [\"unconfined\"].".into()
+        } else if policy.is_for_tenant() {
+            "Only the workspace, /tmp and $HOME can be written, and nobody here can allow more.".into()
         } else if let Some((path, folder)) = self.in_closed_folders(policy).find(|(path, _)| path.is_file()) {
             only_in_place(path, folder)
         } else {

@@ -1,14 +1,13 @@
 //! A GET and its redirects, with each hop judged and resolved as the sandbox's proxy does it.
 
 use std::error::Error;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, LOCATION};
-use reqwest::{Certificate, Client, Proxy, Response, StatusCode, Url, redirect};
-use rustls_native_certs::load_certs_from_paths;
+use reqwest::{Response, StatusCode, Url};
 use rutter_core::text::one_line;
 use rutter_core::{Env, Permission};
 use rutter_sandbox::{Gate, Policy, Route, Target, Verdict, normal_host};
@@ -59,10 +58,7 @@ impl Hop {
     }
 
     async fn send(&self, route: Route, env: Arc<Env>, time: Duration) -> Result<Response, FetchError> {
-        let url = self.url.clone();
-        // Loading certificates reads files.
-        let client = tokio::task::spawn_blocking(move || client(&url, route, &env)).await;
-        let client = client.map_err(|error| self.failed(&error))?.map_err(|error| self.failed(&*error))?;
+        let client = route.client(&self.url, env).await.map_err(|error| self.failed(&*error))?;
         let request = client.get(self.url.clone()).timeout(time).header(ACCEPT_ENCODING, "identity");
         let request = request.header(ACCEPT, "text/markdown, text/html;q=0.9, */*;q=0.8");
         let response = request.send().await.map_err(|error| self.failed(&error))?;
@@ -116,6 +112,10 @@ impl Gate for CallGate<'_> {
             _ => false,
         }
     }
+
+    fn forbids(&self, wanted: &Permission) -> bool {
+        matches!(self.policy.judge(wanted), Verdict::Deny(_))
+    }
 }
 
 pub async fn get(mut hop: Hop, gate: Option<Arc<dyn Gate>>, context: &Context) -> Result<Reply, FetchError> {
@@ -131,36 +131,4 @@ pub async fn get(mut hop: Hop, gate: Option<Arc<dyn Gate>>, context: &Context) -
         time = time.saturating_sub(start.elapsed());
     }
     Err(FetchError::Redirects)
-}
-
-/// A client for one request, which can take only this route.
-fn client(url: &Url, route: Route, env: &Env) -> Result<Client, Box<dyn Error + Send + Sync>> {
-    // This fails only if a provider is installed already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = Client::builder()
-        .user_agent(concat!("rutter/", env!("CARGO_PKG_VERSION")))
-        .redirect(redirect::Policy::none())
-        .no_proxy();
-    let builder = match route {
-        Route::Direct(addresses) => builder.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses),
-        Route::Upstream(upstream) if upstream.uri().scheme_str() == Some("http") => {
-            let proxy = Proxy::all(upstream.uri().to_string())?;
-            builder.proxy(upstream.basic_auth().cloned().into_iter().fold(proxy, Proxy::custom_http_auth))
-        }
-        Route::Upstream(_) => return Err("the user's own proxy must be an http:// one".into()),
-    };
-    let is_encrypted = url.scheme() == "https";
-    Ok(if is_encrypted { builder.tls_certs_merge(own_roots(env)) } else { builder.tls_certs_only([]) }
-        .build()?)
-}
-
-/// The certificates that the user trusts besides the system's.
-fn own_roots(env: &Env) -> Vec<Certificate> {
-    let folders: Vec<PathBuf> = env.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths).collect();
-    let in_folders = folders.iter().flat_map(|folder| load_certs_from_paths(None, Some(folder)).certs);
-    let in_file = load_certs_from_paths(env.get("SSL_CERT_FILE").map(Path::new), None).certs;
-    let usable =
-        in_folders.chain(in_file).filter(|der| rustls::RootCertStore::empty().add(der.clone()).is_ok());
-    usable.filter_map(|der| Certificate::from_der(&der).ok()).collect()
 }

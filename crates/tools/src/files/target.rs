@@ -35,7 +35,10 @@ impl Target {
     /// A person who names a file in /tmp means the machine's, if the session has none of that name.
     pub fn resolve_to_read(path: &str, context: &Context) -> Result<Self, ToolError> {
         let own = Self::resolve(path, context)?;
-        if context.policy.name_of(own.path()).is_none() || own.path().exists() {
+        if context.policy.is_for_tenant()
+            || context.policy.name_of(own.path()).is_none()
+            || own.path().exists()
+        {
             return Ok(own);
         }
         Ok(Self::resolve_by(path, context, real_path)

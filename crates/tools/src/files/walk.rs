@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use globset::{GlobBuilder, GlobSet};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use parking_lot::Mutex;
-use rutter_sandbox::Policy;
+use rutter_sandbox::{Policy, is_real};
 use serde_json::Value;
 
 use super::calls::Found;
@@ -123,7 +123,12 @@ impl Scope {
         walker.hidden(false).ignore(false).git_global(false).require_git(in_repository);
         walker.max_depth(self.filter.as_ref().and_then(|filter| filter.depth));
         walker.filter_entry(move |entry| {
-            if !policy.can_read(entry.path()) || (is_folder(entry) && rules_would_block(entry.path())) {
+            // The walker lists by name, so a job could swap a folder for a link to another tenant's.
+            let has_strayed = policy.is_for_tenant() && !is_real(entry.path());
+            if has_strayed
+                || !policy.can_read(entry.path())
+                || (is_folder(entry) && rules_would_block(entry.path()))
+            {
                 unreadable.fetch_add(1, Ordering::Relaxed);
                 return false;
             }

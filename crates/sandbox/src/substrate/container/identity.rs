@@ -12,6 +12,10 @@ const MAX_VALUE_BYTES: usize = 1024;
 
 /// A git config with the name and email that apply in the workspace, if any do.
 pub(super) async fn git_config(policy: &Policy) -> String {
+    // A tenant's repository could include any file of the machine.
+    if policy.is_for_tenant() {
+        return crate::policy::tenant::GIT_IDENTITY.into();
+    }
     let mut config = String::from("[user]\n");
     for (key, value) in ask(policy).await.unwrap_or_default().split('\0').filter_map(|it| it.split_once('\n'))
     {
