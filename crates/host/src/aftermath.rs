@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use rutter_core::{Digest, Evidence, OpenCall, Progress, Recovery, Settings};
+use rutter_core::{Digest, Evidence, OpenCall, Progress, Recovery, Session, Settings};
 use rutter_runtime::Aftermath;
+use rutter_tools::Halted;
 
+use crate::lease::WORKER_LOST;
 use crate::prepare::identify;
 use crate::recorder::last_heartbeat;
 use crate::slot::Slot;
@@ -25,7 +27,26 @@ impl<'a> Leftovers<'a> {
 
 #[async_trait]
 impl Aftermath for Leftovers<'_> {
+    async fn gather(&self, session: &Session) -> Result<(), Halted> {
+        let Some(workspace) = &self.slot.leased else { return Ok(()) };
+        workspace.name_after(&session.summary().workspace);
+        if session.past.restoring.is_some() || (session.is_running() && !session.open_calls().is_empty()) {
+            workspace.unpacked().await.map_err(|error| Halted(error.message))?;
+        }
+        Ok(())
+    }
+
+    fn loss(&self) -> Option<&str> {
+        self.slot.leased.as_ref().map(|_| WORKER_LOST)
+    }
+
     async fn snapshot(&self, settings: &Settings) -> Option<Digest> {
+        if let Some(workspace) = &self.slot.leased {
+            // Nobody else has written to it since.
+            return Some(
+                self.slot.snapshots.take(&workspace.path(), None, &Default::default()).await.ok()?.tree,
+            );
+        }
         identify(&settings.workspace).ok().filter(|(_, found)| *found == settings.workspace_id)?;
         let (snapshots, workspace) = (&self.slot.snapshots, &settings.workspace);
         let tree = snapshots.take(workspace, None, &Default::default()).await.ok()?.tree;
@@ -45,12 +66,18 @@ impl Aftermath for Leftovers<'_> {
             }
             return self.carry_out(*plan).await.map_or_else(Evidence::Unreadable, |()| Evidence::CarriedOut);
         }
+        let leased = self.slot.leased.clone();
         let (workspace, identity) = (settings.workspace.clone(), settings.workspace_id.clone());
         let (folder, call, progress) = (self.slot.folder.clone(), open.call.clone(), open.progress.clone());
         let look = move || match progress {
+            Progress::Dispatched(Recovery::Probe(probe))
+                if leased.as_ref().is_some_and(|workspace| !workspace.holds(probe.path.as_ref())) =>
+            {
+                Evidence::Unreadable("it was outside the workspace, and went with its worker".to_owned())
+            }
             // A file that is absent with its whole folder tells nothing.
             Progress::Dispatched(Recovery::Probe(_))
-                if !identify(&workspace).is_ok_and(|(_, found)| found == identity) =>
+                if leased.is_none() && !identify(&workspace).is_ok_and(|(_, found)| found == identity) =>
             {
                 Evidence::Unreadable("the workspace has moved".to_owned())
             }

@@ -43,7 +43,17 @@ impl Host {
                 }
             });
             let lent = if let Restart::For(caller) = restart { Some(caller) } else { None };
-            let caller = desk.caller_for(message).or(lent).filter(|_| ready && !self.stopping.is_cancelled());
+            // A firing runs with the Host's own environment, never the last client's.
+            let is_firing = desk.journal.read(|session| {
+                session.turn.is_none() && session.backlog().is_some_and(|unsent| unsent.wakeup.is_some())
+            });
+            let caller = if is_firing {
+                Some(self.firing_caller(&desk.journal))
+            } else {
+                desk.caller_for(message).or(lent)
+            };
+            let caller =
+                caller.filter(|_| ready && !self.stopping.is_cancelled() && !self.pausing.is_cancelled());
             if let Some(caller) = caller
                 && let Err(error) = self.start_next_run(desk, TurnOptions::default(), caller).await
             {
@@ -61,8 +71,8 @@ impl Host {
     ) -> Result<Seq, RpcError> {
         let (journal, id) = (desk.journal.clone(), &desk.slot.place.id);
         let (workspace_id, earlier) = journal.read(continued).about(id)?;
-        // A person who names the workspace vouches for it.
-        let workspace_id = workspace_id.filter(|_| options.workspace.is_none());
+        // A person who names the workspace vouches for it. A worker makes it from the log's own image.
+        let workspace_id = workspace_id.filter(|_| options.workspace.is_none() && self.lease().is_none());
         let parked = |why: String| Code::PARKED.because(format!("session {id} cannot be resumed: {why}"));
         let checked = async {
             let (settings, run) = self.prepare(desk.slot, options.or(earlier), &caller).await?;
@@ -81,7 +91,7 @@ impl Host {
                 for child in journal.read(|session| {
                     session.graph.running().filter_map(|task| task.child.clone()).collect::<Vec<_>>()
                 }) {
-                    let calls = self.state(&child).await.map(|state| state.parked).unwrap_or_default();
+                    let calls = self.parked_calls_of(&child).await;
                     if !calls.is_empty() {
                         return Err(Code::PARKED.because(view::parked_calls(&child, &calls)));
                     }
@@ -102,8 +112,12 @@ impl Host {
     }
 
     /// Drives the run that has just been started.
-    pub(crate) async fn launch(self: &Arc<Self>, desk: &mut Desk<'_>, run: Run, caller: Caller) {
+    pub(crate) async fn launch(self: &Arc<Self>, desk: &mut Desk<'_>, mut run: Run, caller: Caller) {
+        if let Some(lease) = self.lease() {
+            lease.brief(&desk.journal, &mut run);
+        }
         *desk.slot.pause.lock() = run.pause.clone();
+        *desk.slot.spent.lock() = run.budget.spent.clone();
         let (over, superseded) = desk.begin_run(caller).await;
         let (host, slot, journal, in_use) =
             (self.clone(), desk.slot.clone(), desk.journal.clone(), self.in_use());

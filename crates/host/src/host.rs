@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::capabilities::Capabilities;
-
 use crate::mcp::Mcp;
 use crate::role::Role;
 use crate::slot::Slot;
@@ -32,13 +31,14 @@ pub(crate) struct Host {
     pub(crate) home: PathBuf,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) role: Role,
-    pub(crate) http: Http,
+    pub(crate) http: Arc<Http>,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) mcp: Mcp,
     pub(crate) capabilities: Arc<Capabilities>,
     pub(crate) launcher: Launcher,
     pub(crate) authorities: Arc<Authorities>,
     pub(crate) web: Web,
+    pub(crate) alarms: crate::wakeups::Alarms,
     pub(crate) connections: TaskTracker,
     pub(crate) turns: TaskTracker,
     /// No more runs, and those under way leave between steps.
@@ -84,8 +84,9 @@ impl Host {
             root,
             store,
             launcher,
-            http: Http::default(),
+            http: Arc::default(),
             mcp: Mcp::default(),
+            alarms: Default::default(),
             capabilities: Arc::default(),
             authorities: Arc::default(),
             indexing: Arc::default(),

@@ -18,6 +18,7 @@ use crate::aftermath::Leftovers;
 use crate::driver::wants_jobs;
 use crate::errors::About;
 use crate::host::{Host, now};
+use crate::lease::Workspace;
 
 /// How long the processes of a crashed run get to die before the next is refused.
 const OLD_PROCESS_PATIENCE: Duration = Duration::from_secs(3);
@@ -35,6 +36,10 @@ pub(crate) struct Slot {
     pub(crate) snapshots: Arc<Snapshots>,
     /// The latest run's. It leaves between steps when this fires.
     pub(crate) pause: parking_lot::Mutex<CancellationToken>,
+    /// The same, for its budget.
+    pub(crate) spent: parking_lot::Mutex<CancellationToken>,
+    /// On a worker, if this is the session that it holds.
+    pub(crate) leased: Option<Arc<Workspace>>,
     kept: Mutex<Kept>,
 }
 
@@ -62,6 +67,7 @@ pub(crate) struct Desk<'a> {
 impl Slot {
     pub(crate) fn new(host: &Host, id: SessionId) -> Self {
         let folder = host.scratch().join(id.as_str());
+        let leased = host.lease().filter(|lease| lease.session == id).map(|lease| lease.workspace.clone());
         Self {
             place: Place { id, store: host.store.clone(), feed: Feed::default(), clock: Arc::new(now) },
             sandbox: Arc::new(Sandbox::new(host.launcher.clone(), folder.clone())),
@@ -71,6 +77,8 @@ impl Slot {
             family_budget: Default::default(),
             snapshots: host.snapshots.clone(),
             pause: Default::default(),
+            spent: Default::default(),
+            leased,
             kept: Mutex::default(),
         }
     }
@@ -94,10 +102,14 @@ impl Slot {
         Ok(Desk { slot: self, journal, run_over, kept })
     }
 
+    /// The latest run's journal.
+    pub(crate) fn driven(&self) -> Option<Arc<Journal>> {
+        self.driven.lock().upgrade()
+    }
+
     /// A driver outlasts its turn for as long as the sandbox takes to end.
     pub(crate) fn has_running_turn(&self) -> bool {
-        let journal = self.driven.lock().upgrade();
-        !self.drivers.is_empty() && journal.is_some_and(|journal| journal.read(Session::is_running))
+        !self.drivers.is_empty() && self.driven().is_some_and(|journal| journal.read(Session::is_running))
     }
 
     /// For a turn that ended while no run was there to do this.

@@ -2,15 +2,23 @@
 
 use std::sync::Arc;
 
-use rutter_core::{Fact, Interruption, Seq, SessionId, Status, TurnOptions};
+use rutter_core::{Fact, Interruption, Seq, Session, SessionId, Status, TurnOptions};
 use rutter_protocol::{Caller, Code, RpcError};
 use rutter_store::Filter;
 
 use crate::host::Host;
+use crate::slot::Desk;
 
-/// A turn that kills its Host every time must not do so for ever.
-const MAX_CRASHES: usize = 3;
-const RECENT_EVENTS: Seq = 64;
+/// A turn that kills its Host every time must not do so for ever: this many crashes, in this many events.
+const CRASHES: (usize, Seq) = (3, 64);
+/// A worker also dies for the sake of other sessions, and of its machine.
+const FLEET_CRASHES: (usize, Seq) = (8, 160);
+
+/// Where the turn started, if its Host's end interrupted it. One that spent its budget waits for a person.
+fn cut_off_turn(session: &Session) -> Option<Seq> {
+    let turn = session.turn.as_ref()?;
+    matches!(turn.interrupted?, Interruption::Crash | Interruption::Shutdown).then_some(turn.started)
+}
 
 impl Host {
     pub(crate) async fn resume_interrupted(self: Arc<Self>) {
@@ -31,24 +39,31 @@ impl Host {
         }
     }
 
-    async fn resume_unasked(self: &Arc<Self>, id: &SessionId) -> Result<(), RpcError> {
+    pub(crate) async fn resume_unasked(self: &Arc<Self>, id: &SessionId) -> Result<(), RpcError> {
         let _admitted = self.admit_request(Some("turn/resume")).await;
         let slot = self.slot(id);
         let mut desk = slot.open().await?;
-        let cut_off = desk.journal.read(|session| {
-            let turn = session.turn.as_ref()?;
-            // A turn that spent its budget waits for a person.
-            matches!(turn.interrupted?, Interruption::Crash | Interruption::Shutdown)
-                .then(|| turn.started.max(session.seq.saturating_sub(RECENT_EVENTS)))
-        });
-        let Some(recent) = cut_off else { return Ok(()) };
-        if self.crashes_after(id, recent).await? > MAX_CRASHES {
+        if desk.journal.read(cut_off_turn).is_some() { self.go_on_unasked(&mut desk).await } else { Ok(()) }
+    }
+
+    /// Starts the session's next run, for nobody.
+    pub(crate) async fn go_on_unasked(self: &Arc<Self>, desk: &mut Desk<'_>) -> Result<(), RpcError> {
+        self.check_crashes(desk).await?;
+        let caller = Caller { env: self.own_env(), ..Caller::default() };
+        self.start_next_run(desk, TurnOptions::default(), caller).await.map(drop)
+    }
+
+    /// Refuses a turn that has been cut off too often of late.
+    pub(crate) async fn check_crashes(&self, desk: &Desk<'_>) -> Result<(), RpcError> {
+        let (most, window) = if self.lease().is_some() { FLEET_CRASHES } else { CRASHES };
+        let since = |session: &Session| Some(cut_off_turn(session)?.max(session.seq.saturating_sub(window)));
+        let (id, Some(since)) = (&desk.slot.place.id, desk.journal.read(since)) else { return Ok(()) };
+        if self.crashes_after(id, since).await? > most {
             return Err(
                 Code::PARKED.because(format!("its Host keeps dying; `rutter resume {id}` tries again"))
             );
         }
-        let caller = Caller { env: self.own_env(), ..Caller::default() };
-        self.start_next_run(&mut desk, TurnOptions::default(), caller).await.map(drop)
+        Ok(())
     }
 
     async fn crashes_after(&self, id: &SessionId, seq: Seq) -> Result<usize, RpcError> {

@@ -4,6 +4,7 @@ mod unreported;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use rutter_core::{Digest, Direction, Millis, PastTurn, Refusal, Restore, Session, SessionId};
@@ -53,8 +54,7 @@ impl Host {
             ended: turn.ended.is_some(),
             can_undo: turn.can_restore(),
         };
-        let journal = self.slot(id).open().await?.journal.clone();
-        Ok(journal.read(|session| session.past.turns.iter().zip(1..).map(entry).collect()))
+        self.read_session(id, |session| session.past.turns.iter().zip(1..).map(entry).collect()).await
     }
 
     pub(crate) async fn changes(&self, request: GetChanges) -> Result<Changes, RpcError> {
@@ -84,9 +84,14 @@ impl Host {
         turns: &[PastTurn],
         direction: Direction,
     ) -> Result<(Plan, TurnChanges), RpcError> {
+        let mut turns = turns.to_vec();
+        if let Some(lease) = self.lease() {
+            let folder = lease.workspace.unpacked().await?;
+            turns.iter_mut().for_each(|turn| relocate(turn, &folder));
+        }
         let workspace = turns.last().map(|turn| turn.workspace.clone()).unwrap_or_default();
         let mut made = TurnChanges::default();
-        for turn in turns {
+        for turn in &turns {
             if turn.workspace != workspace {
                 return Err(Code::INVALID_PARAMS
                     .because("these turns ran in different folders; take them one at a time"));
@@ -225,12 +230,36 @@ impl Host {
                 "session {id} has no snapshot from before a command in its last {GIT_TURNS} turns"
             )));
         }
+        if let Some(lease) = self.lease() {
+            let folder = lease.workspace.unpacked().await?;
+            let git = folder.join(".git");
+            // A file or a link there would lead the writes elsewhere.
+            if git.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+                return Err(Code::CONFLICT.because("on a fleet, .git must be a folder of the workspace"));
+            }
+            trees.iter_mut().for_each(|(_, workspace)| workspace.clone_from(&folder));
+        }
         let mut added = Vec::new();
         for (tree, workspace) in &trees {
             added.extend(self.snapshots.restore_git(*tree, workspace).await.map_err(failed)?);
         }
+        if self.lease().is_some() && !added.is_empty() {
+            // Only a commit makes a worker's files last.
+            desk.journal.notify("The user has put back objects and refs that were deleted from .git.");
+            desk.journal.commit().await.about(id)?;
+        }
         added.sort_by_key(|path| path.starts_with(b"objects"));
         Ok(bounded(added.iter().map(|path| quoted(path))))
+    }
+}
+
+/// On a worker a turn is undone in the lease's workspace, whatever folder the log names: a fork's is its base's.
+fn relocate(turn: &mut PastTurn, folder: &Path) {
+    let old = std::mem::replace(&mut turn.workspace, folder.to_owned());
+    for file in turn.spans.iter_mut().filter_map(|span| span.only.as_mut()) {
+        if let Ok(inside) = Path::new(file).strip_prefix(&old) {
+            *file = folder.join(inside).to_string_lossy().into_owned();
+        }
     }
 }
 

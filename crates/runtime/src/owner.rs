@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rutter_core::{
-    Digest, Evidence, Fact, Input, InputId, Interruption, Message, OpenCall, Refusal, Restore, Seq,
+    Digest, Evidence, Fact, Input, InputId, Interruption, Message, OpenCall, Refusal, Restore, Seq, Session,
     SessionId, Settings, Status, Summary,
 };
 use rutter_store::{Base, Commit, Epoch, Store, StoreError};
@@ -24,6 +24,16 @@ pub struct Place {
 /// The world that an earlier owner left behind.
 #[async_trait]
 pub trait Aftermath: Send + Sync {
+    /// Fetches whatever recovering this session will look at. If that fails, nothing is judged.
+    async fn gather(&self, _session: &Session) -> Result<(), Halted> {
+        Ok(())
+    }
+
+    /// What the model must know of a crash, besides what became of its calls.
+    fn loss(&self) -> Option<&str> {
+        None
+    }
+
     async fn evidence(&self, call: &OpenCall, settings: &Settings) -> Evidence;
 
     async fn snapshot(&self, settings: &Settings) -> Option<Digest>;
@@ -49,6 +59,7 @@ impl Journal {
             }
             return Err(error.into());
         }
+        aftermath.gather(&replay.session).await?;
         let journal = Arc::new(Self::new(place, epoch, replay.session, replay.head));
         journal.recover(aftermath).await?;
         // If this fails, the next `undo` tries again and says why.
@@ -73,6 +84,7 @@ impl Journal {
         self.decide(|draft| {
             draft.stage(facts);
             draft.stage(draft.session.settle_cells());
+            draft.stage(aftermath.loss().map(Fact::notice));
             let cancelled = draft.session.turn.as_ref().filter(|turn| turn.cancel_requested);
             let cancel = cancelled.map(|turn| Input::Cancel { turn: turn.started });
             draft.stage(cancel.and_then(|cancel| draft.session.admit(&cancel).ok()).unwrap_or_default());
@@ -195,6 +207,25 @@ impl Journal {
         if self.stage([Fact::Warning { text: reason.to_owned() }]).is_ok() && self.commit().await.is_ok() {
             self.publish(Update::Halted(Halted(reason.to_owned())));
         }
+    }
+
+    /// Tells the model with its next request. It goes to disk with the next commit, which also reports a halt.
+    pub fn notify(&self, text: &str) {
+        self.stage([Fact::notice(text)]).ok();
+    }
+
+    /// Ends an interrupted turn, which has no task running, as failed. With no turn it only warns.
+    pub async fn fail_turn(&self, reason: &str) -> Result<(), Halted> {
+        self.decide(|draft| {
+            let turn = draft.session.turn.as_ref().filter(|turn| turn.interrupted.is_some());
+            let ending =
+                turn.and_then(|turn| draft.session.admit(&Input::Cancel { turn: turn.started }).ok());
+            let ending = ending.unwrap_or_else(|| vec![Fact::Warning { text: reason.to_owned() }]);
+            let fail =
+                |fact| if matches!(fact, Fact::TurnEnded { .. }) { Fact::failed(reason) } else { fact };
+            draft.stage(ending.into_iter().map(fail));
+        })?;
+        self.commit().await
     }
 
     /// Parks an interrupted turn that cannot be resumed in the world as it is.
