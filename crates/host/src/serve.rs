@@ -107,7 +107,7 @@ impl Server {
         self.front.as_ref().map(|front| front.address)
     }
 
-    /// Serves until it is told to stop, or has had no client and no turn for `idle`.
+    /// Serves until it is told to stop, or has had no client, turn or wake-up for `idle`.
     pub async fn serve(self, idle: Option<Duration>) {
         let Self {
             host,
@@ -123,6 +123,7 @@ impl Server {
         if service {
             tokio::spawn(host.clone().resume_interrupted());
         }
+        tokio::spawn(host.clone().keep_time());
         if let Some(front) = front {
             host.serve_remote(front);
         }
@@ -188,10 +189,11 @@ async fn prune(scratch: PathBuf) -> Infallible {
 
 async fn idle_for(host: &Host, idle: Option<Duration>) {
     let Some(idle) = idle else { return std::future::pending().await };
-    let mut users = host.users.subscribe();
+    let (mut users, mut no_alarms) = (host.users.subscribe(), host.alarms.none.subscribe());
     loop {
+        no_alarms.wait_for(|none| *none).await.ok();
         users.wait_for(|users| *users == 0).await.ok();
-        if timeout(idle, users.changed()).await.is_err() {
+        if timeout(idle, users.changed()).await.is_err() && *no_alarms.borrow() {
             return;
         }
     }

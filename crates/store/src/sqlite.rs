@@ -199,6 +199,22 @@ fn read_page(db: &Connection, session: &Row, after: Seq) -> Result<Vec<Record>, 
     Ok(records.collect::<Result<_, _>>()?)
 }
 
+/// Spelled out for each case, so that SQLite picks the index.
+fn list_sql(filter: &Filter) -> String {
+    let conditions = [
+        (filter.workspace.is_some(), "workspace = ?1"),
+        (filter.status.is_some(), "status = ?2"),
+        (filter.hide_archived, "NOT archived"),
+        (filter.hide_tasks, "NOT is_task"),
+        (filter.with_wakeups, "has_wakeups"),
+    ];
+    format!(
+        "SELECT id, summary FROM summaries JOIN sessions ON key = session WHERE {}
+         ORDER BY updated_at DESC, session DESC LIMIT ?3",
+        conditions.map(|(wanted, condition)| if wanted { condition } else { "TRUE" }).join(" AND "),
+    )
+}
+
 fn read_packed(db: &Connection, digest: Digest) -> Result<Option<Vec<u8>>, Failure> {
     let mut statement = db.prepare_cached("SELECT zstd FROM blobs WHERE digest = ?")?;
     Ok(statement.query_row([digest.0], |row| row.get(0)).optional()?)
@@ -264,7 +280,7 @@ impl Log for SqliteStore {
                     .execute(params![last.seq, last.digest.0, row.key])?;
             }
             if let Some(summary) = &commit.summary {
-                db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(
+                db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
                     params![
                         row.key,
                         summary.status.as_str(),
@@ -273,6 +289,7 @@ impl Log for SqliteStore {
                         summary.archived,
                         summary.parent.is_some(),
                         serde_json::to_string(summary)?,
+                        summary.has_wakeups,
                     ],
                 )?;
             }
@@ -357,19 +374,10 @@ impl Log for SqliteStore {
 
     async fn list(&self, filter: Filter) -> Result<Vec<(SessionId, Summary)>, StoreError> {
         self.query(move |db| {
-            // Spelled out for each case, so that SQLite picks the index.
-            let sql = format!(
-                "SELECT id, summary FROM summaries JOIN sessions ON key = session WHERE {} AND {} AND {} AND {}
-                 ORDER BY updated_at DESC, session DESC LIMIT ?3",
-                if filter.workspace.is_some() { "workspace = ?1" } else { "TRUE" },
-                if filter.status.is_some() { "status = ?2" } else { "TRUE" },
-                if filter.hide_archived { "NOT archived" } else { "TRUE" },
-                if filter.hide_tasks { "NOT is_task" } else { "TRUE" },
-            );
             let workspace = filter.workspace.as_deref().map(Path::to_string_lossy);
             let values =
                 params![workspace, filter.status.map(Status::as_str), filter.limit.map_or(-1, i64::from)];
-            let mut statement = db.prepare_cached(&sql)?;
+            let mut statement = db.prepare_cached(&list_sql(&filter))?;
             let mut sessions = Vec::new();
             for row in statement.query_map(values, |row| <(String, String)>::try_from(row))? {
                 let (id, summary) = row?;

@@ -40,7 +40,21 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX by_time ON summaries (updated_at);
     CREATE INDEX by_status ON summaries (status, updated_at);
     CREATE INDEX by_workspace ON summaries (workspace, updated_at);
-"];
+",
+    r#"
+    ALTER TABLE summaries ADD COLUMN has_wakeups INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX with_wakeups ON summaries (updated_at) WHERE has_wakeups;
+
+    -- Until it has run here, an imported session is listed under no folder: a stranger named that.
+    UPDATE summaries SET workspace = '', summary = json_set(summary, '$.workspace', '')
+    WHERE json_valid(summary) AND (
+        SELECT instr(bytes, CAST('"type":"session_imported"' AS BLOB)) FROM events
+        WHERE place BETWEEN session << 32 AND (session << 32) + 0xffffffff
+            AND (instr(bytes, CAST('"type":"session_imported"' AS BLOB))
+                OR instr(bytes, CAST('"workspace_id":' AS BLOB)))
+        ORDER BY place DESC LIMIT 1
+    );
+"#];
 
 pub(super) fn connect(path: &Path) -> Result<Connection, Failure> {
     let connection = Connection::open(path)?;
@@ -74,6 +88,27 @@ fn apply(connection: &mut Connection, path: &Path, migrations: &[&str]) -> Resul
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn format_1_keeps_its_sessions_and_finds_sleepers_by_an_index() {
+        use crate::{Filter, Log, SqliteStore};
+
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("db");
+        let mut db = connect(&path).unwrap();
+        apply(&mut db, &path, &MIGRATIONS[..1]).unwrap();
+        let old = "INSERT INTO sessions VALUES (1, 's', 0, NULL, 0, 0, zeroblob(32));
+                   INSERT INTO summaries VALUES (1, 'idle', '/w', 1, 0, 0, '{}')";
+        db.execute_batch(old).unwrap();
+
+        let store = SqliteStore::open(&path).unwrap();
+        let sleepers = Filter { with_wakeups: true, ..Filter::default() };
+        assert_eq!(store.list(Filter::default()).await.unwrap().len(), 1);
+        assert_eq!(store.list(sleepers.clone()).await.unwrap(), []);
+        let explain = format!("EXPLAIN QUERY PLAN {}", crate::sqlite::list_sql(&sleepers));
+        let plan: String = connect(&path).unwrap().query_row(&explain, [0, 0, 1], |row| row.get(3)).unwrap();
+        assert!(plan.contains("INDEX with_wakeups"), "{plan}");
+    }
 
     #[test]
     fn migrations_run_once_each_and_whole_or_not_at_all() {
