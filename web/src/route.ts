@@ -1,12 +1,12 @@
 import type { SessionId } from "./host";
 import { Signal, useSignal } from "./signal";
 
-export const TABS = ["chat", "record", "graph", "changes", "jobs"] as const;
+export const TABS = ["chat", "record", "graph", "changes", "jobs", "wakeups"] as const;
 export type Tab = (typeof TABS)[number];
 
 export type Route =
   | { page: "new"; folder?: string }
-  | { page: "settings" }
+  | { page: "settings" | "wakeups" }
   | { page: "session"; session: SessionId; tab?: Tab };
 
 export function href(route: Route): string {
@@ -14,7 +14,8 @@ export function href(route: Route): string {
     case "new":
       return route.folder ? `#/new?${new URLSearchParams({ folder: route.folder })}` : "#/new";
     case "settings":
-      return "#/settings";
+    case "wakeups":
+      return `#/${route.page}`;
     case "session":
       return `#/session/${route.session}${route.tab && route.tab !== "chat" ? `/${route.tab}` : ""}`;
   }
@@ -27,7 +28,7 @@ export function navigate(route: Route): void {
 function current(): Route {
   const [path = "", query] = location.hash.split("?");
   const [, page, session, tab] = path.split("/");
-  if (page === "settings") return { page };
+  if (page === "settings" || page === "wakeups") return { page };
   if (page === "session" && session) return { page, session, tab: TABS.find((known) => known === tab) };
   return { page: "new", folder: new URLSearchParams(query).get("folder") ?? undefined };
 }

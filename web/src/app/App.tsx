@@ -9,6 +9,7 @@ import { NewSession } from "../sessions/NewSession";
 import { Settings } from "../settings/Settings";
 import { useSignal } from "../signal";
 import { classes, Empty, Toast } from "../ui";
+import { Wakeups } from "../wakeups/Wakeups";
 import { Boundary } from "./Boundary";
 import { SessionPage } from "./SessionPage";
 import { Sidebar } from "./Sidebar";
@@ -31,9 +32,13 @@ function Page() {
   const isNew = route.page === "new";
   return (
     <>
-      <TitleBar title={isNew ? t.newSession : t.settings} quiet={isNew} />
+      <TitleBar title={isNew ? t.newSession : t[route.page]} quiet={isNew} />
       <div className="pane">
-        <Boundary key={route.page}>{isNew ? <NewSession folder={route.folder} /> : <Settings />}</Boundary>
+        <Boundary key={route.page}>
+          {isNew && <NewSession folder={route.folder} />}
+          {route.page === "settings" && <Settings />}
+          {route.page === "wakeups" && <Wakeups />}
+        </Boundary>
       </div>
     </>
   );

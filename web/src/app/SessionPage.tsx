@@ -11,11 +11,19 @@ import { useSession } from "../session";
 import { refreshList, SessionMenu } from "../sessions/actions";
 import { StatusBadge } from "../sessions/SessionList";
 import { Button, baseName, Empty, Tabs } from "../ui";
+import { SessionWakeups } from "../wakeups/Wakeups";
 import { Boundary } from "./Boundary";
 import { t } from "./strings";
 import { TitleBar } from "./TitleBar";
 
-const VIEWS = { chat: Conversation, record: Record, graph: GraphView, changes: Changes, jobs: Jobs };
+const VIEWS = {
+  chat: Conversation,
+  record: Record,
+  graph: GraphView,
+  changes: Changes,
+  jobs: Jobs,
+  wakeups: SessionWakeups,
+};
 
 export function SessionPage({ session, tab = "chat" }: { session: SessionId; tab?: Tab }) {
   const { state, events, problem } = useSession(session);
@@ -27,7 +35,10 @@ export function SessionPage({ session, tab = "chat" }: { session: SessionId; tab
 
   const View = VIEWS[tab];
   const hasGraph = tab === "graph" || !!state?.graph.tasks.length;
-  const tabs = TABS.filter((id) => id !== "graph" || hasGraph).map((id) => ({ id, label: t.tabs[id] }));
+  const tabs = TABS.filter((id) => (id === "graph" ? hasGraph : id !== "wakeups" || !parent)).map((id) => ({
+    id,
+    label: t.tabs[id],
+  }));
   const back = parent && (
     <Button
       kind="ghost"

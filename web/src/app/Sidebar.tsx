@@ -1,4 +1,4 @@
-import { Keyboard, Languages, Monitor, Moon, Settings2, SquarePen, Sun, X } from "lucide-react";
+import { AlarmClock, Keyboard, Languages, Monitor, Moon, Settings2, SquarePen, Sun, X } from "lucide-react";
 import { useLink } from "../host";
 import { language, setLanguage } from "../i18n";
 import { href, useRoute } from "../route";
@@ -62,6 +62,10 @@ export function Sidebar({ onClose, onShortcuts }: { onClose(): void; onShortcuts
           {t.newSession}
         </a>
       )}
+      <a className="sidebar-link" href={href({ page: "wakeups" })} aria-current={current("wakeups")}>
+        <AlarmClock />
+        {t.wakeups}
+      </a>
       <SessionList current={route.page === "session" ? route.session : undefined} />
       <footer>
         {canControl && (

@@ -1,7 +1,7 @@
 import { PanelLeft } from "lucide-react";
 import { type ReactNode, useEffect } from "react";
-import { useLink } from "../host";
-import { Signal } from "../signal";
+import { awaitingWorker, useLink } from "../host";
+import { Signal, useSignal } from "../signal";
 import { Button, Callout, classes } from "../ui";
 import { t } from "./strings";
 
@@ -19,7 +19,8 @@ interface Props {
 }
 
 export function TitleBar({ title, needsPerson, quiet, before, children }: Props) {
-  const { status } = useLink();
+  const { status, onFleet } = useLink();
+  const waits = useSignal(awaitingWorker) > 0;
   useEffect(() => {
     document.title = `${needsPerson ? "● " : ""}${title ? `${title} · ` : ""}Rutter`;
   }, [title, needsPerson]);
@@ -38,7 +39,8 @@ export function TitleBar({ title, needsPerson, quiet, before, children }: Props)
         <h1 className="truncate">{title}</h1>
         {children}
       </header>
-      {status === "lost" && <Callout tone="warn">{t.lost}</Callout>}
+      {status === "lost" && <Callout tone="warn">{onFleet ? t.lostFleet : t.lost}</Callout>}
+      {waits && <Callout>{t.awaitingWorker}</Callout>}
     </>
   );
 }

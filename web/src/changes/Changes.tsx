@@ -26,6 +26,7 @@ function pastOf(events: readonly Event[]): { undone: number; version: number } {
       case "turn_ended":
       case "session_forked":
       case "session_imported":
+      case "session_received":
         if (event.type !== "turn_ended") undone = 0;
         version = event.seq;
     }
@@ -74,7 +75,7 @@ function SessionChanges({ session }: { session: SessionId }) {
   if (error) return <Callout tone="bad">{error.message}</Callout>;
   if (!turns) return null;
   return (
-    <div className="changes">
+    <div className="split changes">
       {first && (
         <nav aria-label={t.turns}>
           {turns.toReversed().map(({ number, prompt }) => (
@@ -91,7 +92,7 @@ function SessionChanges({ session }: { session: SessionId }) {
           ))}
         </nav>
       )}
-      <div className="changes-main">
+      <div className="split-detail changes-main">
         <header className="row">
           <h2>{first && t.span(first.number, last)}</h2>
           <span className="grow truncate muted">

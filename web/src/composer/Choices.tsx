@@ -1,6 +1,6 @@
 import { Check, ChevronDown, Eye, ShieldCheck, ShieldOff, Workflow } from "lucide-react";
 import { useState } from "react";
-import { type Settings, type TurnOptions, useQuery } from "../host";
+import { type Settings, type TurnOptions, useLink, useQuery } from "../host";
 import { Button, Callout, classes, Dialog, formatCount, isComposing, Menu, Spinner } from "../ui";
 import { t } from "./strings";
 
@@ -72,7 +72,9 @@ function ModelDialog({ settings, onChange, onClose }: Props & { onClose(): void 
 export function Choices({ settings, onChange }: Props) {
   const [choosing, setChoosing] = useState(false);
   const { model, mode, graph } = settings;
-  const modes = (["read-only", "workspace", "full"] as const).map((each) => ({
+  const { onFleet } = useLink();
+  const offered = (["read-only", "workspace", "full"] as const).filter((each) => each !== "full" || !onFleet);
+  const modes = offered.map((each) => ({
     label: t.modes[each][0],
     hint: t.modes[each][1],
     icon: MODE_ICONS[each],

@@ -44,11 +44,13 @@ function FolderChoice({ folder, onPick }: { folder?: string; onPick(folder: stri
 }
 
 export function Dock({ session, view: { state, problem, events }, transcript, onSend }: Props) {
-  const { canControl } = useLink();
+  const { canControl: mayControl, onFleet } = useLink();
+  const away = state?.summary.away;
+  const canControl = mayControl && !away;
   const status = state?.summary.status ?? "idle";
   const [folder, setFolder] = useState<string>();
   const caller = { directory: callerOf(state).directory ?? folder };
-  const isImported = !!state && !state.settings;
+  const isImported = !!state && !state.summary.workspace && !onFleet;
   const waiting = [...transcript.waiting];
   const asksItself = !!state && state.prompts.length + state.parked.length > 0;
   const needy = state?.graph.tasks.find((task) => task.state === "running" && task.needs_person);
@@ -90,6 +92,7 @@ export function Dock({ session, view: { state, problem, events }, transcript, on
     <div className="dock">
       <div className="dock-news">
         {problem && <Callout tone="bad">{problem}</Callout>}
+        {away && <Callout>{t.isAway(away)}</Callout>}
         {isImported && canControl && <FolderChoice folder={folder} onPick={setFolder} />}
         {isStuck && (
           <Callout tone="warn" action={canControl && unstick}>

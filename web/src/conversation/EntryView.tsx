@@ -1,5 +1,5 @@
 import { Brain, ChevronRight, CircleAlert, GitBranch, Info, TriangleAlert } from "lucide-react";
-import { type Message, type SessionId, useLink } from "../host";
+import { type SessionId, useLink } from "../host";
 import { href } from "../route";
 import type { SessionView } from "../session";
 import { fork } from "../sessions/actions";
@@ -7,22 +7,26 @@ import { Badge, Button, CopyButton, classes, formatDuration, formatWhen, Markdow
 import { CallView } from "./CallView";
 import { useOpened } from "./opened";
 import { t } from "./strings";
-import type { Entry } from "./transcript";
+import type { Entry, Sent } from "./transcript";
 
 const FOLDED_CHARACTERS = 1500;
 const NOTICE_ICONS = { info: Info, warning: TriangleAlert, error: CircleAlert };
 
-function UserMessage({ message, undone }: { message: Message; undone?: boolean }) {
+function UserMessage({ message, undone }: { message: Sent; undone?: boolean }) {
   const [open, toggle] = useOpened(message);
-  const cut = !open && message.text.length > FOLDED_CHARACTERS;
+  // The payload follows Rutter's warning about it.
+  const payloadAt = message.wakeup === "webhook" ? message.text.indexOf("\n\n<rutter>") : -1;
+  const folded = Math.min(FOLDED_CHARACTERS, payloadAt < 0 ? Infinity : payloadAt);
+  const cut = !open && message.text.length > folded;
   return (
     <div className="user-message">
       {undone && <Badge>{t.undone}</Badge>}
+      {message.wakeup && <Badge tone="accent">{t.sentBy[message.wakeup]}</Badge>}
       <div className="bubble">
         {message.images?.map((image, index) => (
           <Picture key={index} image={image} />
         ))}
-        <p className="verbatim">{cut ? `${message.text.slice(0, FOLDED_CHARACTERS)}…` : message.text}</p>
+        <p className="verbatim">{cut ? `${message.text.slice(0, folded)}…` : message.text}</p>
         {cut && (
           <Button small onClick={toggle}>
             {t.showAll}

@@ -32,6 +32,18 @@ export const t = strings(
     tasksDone: (done: number, all: number) => `${done} of ${all} done`,
     taskEnded: (task: string, state: TaskState) => `Task ${task}: ${state}`,
 
+    movedTo: (to: string) => `Moved to ${to}.`,
+    movedHere: "Moved here.",
+    isAway: (to: string) =>
+      `This session has moved to ${to}. Go on there, or bring it here with “rutter push” or “rutter pull”.`,
+    wakeupSet: (when: string) => `Wake-up set · ${when}`,
+    wakeupChanged: {
+      wakeup_removed: "A wake-up was removed.",
+      wakeup_paused: "A wake-up was paused.",
+      wakeup_resumed: "A wake-up was resumed.",
+    },
+    wakeupSkipped: "A schedule was due, but its last message still waits.",
+    sentBy: { schedule: "Schedule", webhook: "Webhook" },
     forked: "Forked here. The original session stays as it is.",
     forkedFromSupervisor: "Forked here from the supervisor.",
     compacted: "Compacted the earlier steps for the model. The log keeps them all.",
@@ -135,6 +147,17 @@ export const t = strings(
       return `任务 ${task}：${words[state]}`;
     },
 
+    movedTo: (to) => `已转移到 ${to}。`,
+    movedHere: "已转移到这里。",
+    isAway: (to) => `此会话已转移到 ${to}。请在那里继续，或用“rutter push”或“rutter pull”把它带到这里。`,
+    wakeupSet: (when) => `已设置唤醒 · ${when}`,
+    wakeupChanged: {
+      wakeup_removed: "已移除一个唤醒。",
+      wakeup_paused: "已暂停一个唤醒。",
+      wakeup_resumed: "已恢复一个唤醒。",
+    },
+    wakeupSkipped: "定时任务已到期，但它的上一条消息仍在等待。",
+    sentBy: { schedule: "定时任务", webhook: "Webhook" },
     forked: "在此分叉。原会话保持不变。",
     forkedFromSupervisor: "在此从主管会话分叉。",
     compacted: "已为模型压缩之前的步骤。日志仍保留全部内容。",

@@ -1,5 +1,6 @@
 import type { Block, CallId, Direction, Event, Message, SessionId, TaskId } from "../host";
 import type { EventOf } from "../session";
+import { describeTrigger } from "../wakeups/words";
 import { wanted } from "./permissions";
 import { t } from "./strings";
 
@@ -24,8 +25,11 @@ export interface Call {
 
 export type Level = "info" | "warning" | "error";
 
+/** `wakeup`: what sent it, if no person did. */
+export type Sent = Message & { wakeup?: "schedule" | "webhook" };
+
 type Content =
-  | { kind: "user"; message: Message }
+  | { kind: "user"; message: Sent }
   | { kind: "reasoning" | "reply"; text: string }
   | { kind: "call"; call: Call }
   | { kind: "notice"; level: Level; text: string; child?: SessionId }
@@ -37,7 +41,7 @@ export type Entry = Content & { turn?: Turn };
 export class Transcript {
   readonly entries: Entry[] = [];
   /** Messages that the model has not been sent, by their events. */
-  readonly waiting = new Map<number, Message>();
+  readonly waiting = new Map<number, Sent>();
   turn?: Turn;
   activity: "working" | "thinking" | "summarising" = "working";
   cancelling = false;
@@ -48,10 +52,13 @@ export class Transcript {
   /** The last turn did not complete, so whatever waits goes ahead of the next message. */
   #held = false;
   #restoring?: Direction;
+  /** What sends the next message. */
+  #firing?: Sent["wakeup"];
   readonly #done: Turn[] = [];
   #undone: Turn[] = [];
   readonly #open = new Map<CallId, Call>();
   readonly #approvals = new Map<number, string>();
+  readonly #webhooks = new Set<string>();
   readonly #children = new Map<TaskId, SessionId>();
 
   /** Takes the events that it has not yet, from a list that only grows. */
@@ -69,9 +76,15 @@ export class Transcript {
   #takeMessage(event: Event): void {
     switch (event.type) {
       case "user_message":
-        if (this.#held) for (const message of this.waiting.values()) message.queued = false;
-        this.#held = false;
-        this.waiting.set(event.seq, { ...event });
+        if (this.#held && !this.#firing) {
+          for (const message of this.waiting.values()) message.queued &&= !!message.wakeup;
+          this.#held = false;
+        }
+        this.waiting.set(event.seq, { ...event, wakeup: this.#firing });
+        this.#firing = undefined;
+        break;
+      case "wakeup_fired":
+        if (!event.skipped) this.#firing = this.#webhooks.has(event.wakeup) ? "webhook" : "schedule";
         break;
       case "message_withdrawn":
         this.waiting.delete(event.message);
@@ -129,6 +142,24 @@ export class Transcript {
       case "session_forked":
         this.#notice("info", event.parent ? t.forkedFromSupervisor : t.forked);
         break;
+      case "session_sent":
+        this.#notice("info", t.movedTo(event.to));
+        break;
+      case "session_received":
+        this.#notice("info", t.movedHere);
+        break;
+      case "wakeup_set":
+        if (event.trigger.type === "webhook") this.#webhooks.add(event.id);
+        this.#notice("info", joined(t.wakeupSet(describeTrigger(event.trigger)), event.prompt.slice(0, 200)));
+        break;
+      case "wakeup_removed":
+      case "wakeup_paused":
+      case "wakeup_resumed":
+        this.#notice("info", t.wakeupChanged[event.type]);
+        break;
+      case "wakeup_fired":
+        if (event.skipped) this.#notice("info", t.wakeupSkipped);
+        break;
       case "session_configured":
         if (event.mode) this.#notice("info", t.modeIs(event.mode));
         if (event.model) this.#notice("info", t.modelIs(event.model));
@@ -181,7 +212,8 @@ export class Transcript {
     switch (event.type) {
       case "turn_started": {
         const waiting = [...this.waiting.values()];
-        const first = waiting.find((message) => !message.queued) ?? waiting[0];
+        const firing = this.#held ? waiting.find((message) => message.wakeup && message.queued) : undefined;
+        const first = firing ?? waiting.find((message) => !message.queued) ?? waiting[0];
         if (first) first.queued = false;
         const [number, prompt] = [this.#done.length + 1, first?.text.slice(0, 60) ?? "…"];
         this.turn = { number, prompt, startedAt: event.at, undone: false, lastReply: "" };

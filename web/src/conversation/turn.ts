@@ -9,6 +9,7 @@ import {
   newId,
   type SessionId,
 } from "../host";
+import type { Sent } from "./transcript";
 
 /** A person is here to be asked, and to see what jobs go on to do. */
 export const ATTENDED = { ask: true, keep_jobs: true };
@@ -28,12 +29,9 @@ export async function takeBack(session: SessionId, seq: number, message: Message
 }
 
 /** Returns what waited to the composer. A turn that starts after the event `seen` is spared. */
-export async function cancel(
-  session: SessionId,
-  waiting: Map<number, Message>,
-  seen?: number,
-): Promise<void> {
+export async function cancel(session: SessionId, waiting: Map<number, Sent>, seen?: number): Promise<void> {
   // One that the model has just been sent is refused, and stays in the conversation.
-  await Promise.allSettled([...waiting].reverse().map(([seq, message]) => takeBack(session, seq, message)));
+  const own = [...waiting].filter(([, message]) => !message.wakeup);
+  await Promise.allSettled(own.reverse().map(([seq, message]) => takeBack(session, seq, message)));
   await callAside("turn/cancel", { session, id: newId(), seen }).catch(unlessTooLate);
 }

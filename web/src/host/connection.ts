@@ -76,7 +76,10 @@ export async function isRefused(): Promise<boolean> {
   return response?.status === 401;
 }
 
-type Frame = Notification | { id: number; result?: unknown; error?: RpcError };
+/** A gateway says so when a request has waited a while for a worker. */
+export type News = Notification | { method: "fleet/waiting" };
+
+type Frame = News | { id: number; result?: unknown; error?: RpcError };
 
 /** One connection, whose requests are answered in order. It never reconnects. */
 export class Connection {
@@ -85,7 +88,7 @@ export class Connection {
   #lastId = 0;
   #closed = false;
 
-  constructor(onNotification?: (notification: Notification) => void, onClose?: () => void) {
+  constructor(onNotification?: (notification: News) => void, onClose?: () => void) {
     const receive = (text: string) => {
       const frame: Frame = JSON.parse(text);
       if ("method" in frame) return onNotification?.(frame);

@@ -1,4 +1,4 @@
 export type * from "../../generated/protocol";
 export { Codes, HostError, type Method, type Params, type Result } from "./connection";
-export { call, callAside, connect, link, newId, onNotification, useLink } from "./link";
+export { awaitingWorker, call, callAside, connect, link, newId, onNotification, useLink } from "./link";
 export { type Query, useQuery } from "./query";

@@ -3,14 +3,21 @@ import { Signal, useSignal } from "../signal";
 import { Connection, disconnected, isRefused, type Method, type Params, type Result } from "./connection";
 
 const RETRY_MS = { first: 250, most: 3000 };
+/** A gateway answers these at once. Any other may wait for a worker, and must not hold them up. */
+const PROMPT =
+  /^(session\/(list|state|head|events|subscribe|unsubscribe|turns|context)|blob\/get|job\/.*|wakeup\/list)$/;
 
 export interface Link {
   status: "connecting" | "open" | "lost" | "refused";
   /** False for a watch token: show nothing that would change a session. */
   canControl: boolean;
+  /** A fleet has no folders or settings of the person's. */
+  onFleet?: boolean;
 }
 
 export const link = new Signal<Link>({ status: "connecting", canControl: false });
+/** How many of the person's requests wait for a worker. */
+export const awaitingWorker = new Signal(0);
 const listeners = new Set<(notification: Notification) => void>();
 let main: Connection | undefined;
 
@@ -19,7 +26,7 @@ export function connect(retryMs = RETRY_MS.first): void {
   let wait = retryMs;
   const connection = new Connection(
     (notification) => {
-      for (const listener of listeners) listener(notification);
+      if (notification.method !== "fleet/waiting") for (const listener of listeners) listener(notification);
     },
     async () => {
       main = undefined;
@@ -29,10 +36,10 @@ export function connect(retryMs = RETRY_MS.first): void {
     },
   );
   connection.call("client/hello", {}).then(
-    ({ access }) => {
+    ({ access, tenant }) => {
       main = connection;
       wait = RETRY_MS.first;
-      link.set({ status: "open", canControl: access !== "watch" });
+      link.set({ status: "open", canControl: access !== "watch", onFleet: !!tenant });
     },
     () => connection.close(),
   );
@@ -49,13 +56,24 @@ export function onNotification(listener: (notification: Notification) => void): 
 
 /** Rejects with a `HostError`. Every other `call` waits for this one, so a slow request uses `callAside`. */
 export function call<M extends Method>(method: M, params: Params<M>): Promise<Result<M>> {
-  return main ? main.call(method, params) : Promise.reject(disconnected());
+  if (!main) return Promise.reject(disconnected());
+  if (!link.get().onFleet || PROMPT.test(method)) return main.call(method, params);
+  let waits = 0;
+  const count = (now: number) => {
+    awaitingWorker.set(awaitingWorker.get() + now - waits);
+    waits = now;
+  };
+  return callAside(method, params, () => count(1)).finally(() => count(0));
 }
 
 /** As `call`, on a connection of its own. */
-export function callAside<M extends Method>(method: M, params: Params<M>): Promise<Result<M>> {
+export function callAside<M extends Method>(
+  method: M,
+  params: Params<M>,
+  onWait?: () => void,
+): Promise<Result<M>> {
   if (!main) return Promise.reject(disconnected());
-  const connection = new Connection();
+  const connection = new Connection(({ method }) => method === "fleet/waiting" && onWait?.());
   return connection.call(method, params).finally(() => connection.close());
 }
 

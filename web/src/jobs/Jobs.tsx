@@ -33,7 +33,7 @@ function SessionJobs({ session }: { session: SessionId }) {
     );
   }
   return (
-    <div className="jobs">
+    <div className="split jobs">
       <nav aria-label={t.jobs}>
         {jobs.toReversed().map(({ id, command, running, exit }) => (
           <button
@@ -75,7 +75,7 @@ function JobPane({ session, job, onStopped }: { session: SessionId; job: Job; on
   const urls = job.running ? job.urls.filter((url) => url.startsWith("http://")) : [];
   const isRemote = !window.rutterBridge && !LOOPBACK.test(location.hostname);
   return (
-    <section className="job">
+    <section className="split-detail job">
       <header className="row">
         <code className="grow truncate" title={job.command}>
           {revealed(job.command)}

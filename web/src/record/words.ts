@@ -80,6 +80,15 @@ function markWords(event: Event): Words {
       return { title, text: `${event.origin.provider}/${event.origin.model}` };
     case "briefed":
       return { title, text: event.topic };
+    case "session_sent":
+      return { title, text: event.to };
+    case "wakeup_set":
+      return { title, text: `${event.id} · ${event.prompt}` };
+    case "wakeup_removed":
+    case "wakeup_paused":
+    case "wakeup_resumed":
+    case "wakeup_fired":
+      return { title, text: event.wakeup };
     case "session_renamed":
       return { title, text: event.title };
     case "session_configured":

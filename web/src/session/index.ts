@@ -27,5 +27,5 @@ export function useSession(session: SessionId): SessionView {
 
 /** An imported session has no folder: the one that its file names grants nothing here. */
 export function callerOf(state: State | undefined): Caller {
-  return { directory: state?.settings?.workspace };
+  return { directory: state?.summary.workspace || undefined };
 }

@@ -5,10 +5,10 @@ import { Composer } from "../composer/Composer";
 import { draftOf, edit, giveBack } from "../composer/draft";
 import { ATTENDED } from "../conversation/turn";
 import {
+  type Caller,
   Codes,
   call,
   type InputId,
-  type Listed,
   type Message,
   type TurnOptions,
   useLink,
@@ -18,14 +18,15 @@ import { href, navigate } from "../route";
 import { FirstRun } from "../settings/FirstRun";
 import { FolderPicker } from "../settings/FolderPicker";
 import { baseName, Callout, complain, Empty, Menu } from "../ui";
+import { RepositoryFields, sourceOf } from "./repository";
 import { t } from "./strings";
 
 const OWNER = "new";
 const RECENT_FOLDERS = 6;
 
 export function NewSession({ folder }: { folder?: string }) {
-  const { status, canControl } = useLink();
-  if (canControl) return <Form named={folder} />;
+  const { status, canControl, onFleet } = useLink();
+  if (canControl) return onFleet ? <FleetForm /> : <Form named={folder} />;
   if (status !== "open") return null;
   return (
     <Empty icon={Eye} title={t.watching}>
@@ -34,14 +35,40 @@ export function NewSession({ folder }: { folder?: string }) {
   );
 }
 
-/** Where the latest of these sessions ran. One that was imported is passed over, since a stranger named its folder. */
-function useLastFolder(sessions: Listed[] | undefined): { folder?: string } | undefined {
-  const [passed, setPassed] = useState<string[]>([]);
-  const session = sessions?.find(({ id }) => !passed.includes(id))?.id;
-  const { data, error } = useQuery("session/state", session ? { session } : null, { aside: true });
-  if (!session) return sessions && {};
-  if (data?.settings) return { folder: data.settings.workspace };
-  if (data || error) setPassed([...passed, session]);
+async function open(id: InputId, message: Message, options: TurnOptions, caller: Caller): Promise<void> {
+  const request = { id, message: { ...message, options: { ...options, ...ATTENDED } }, caller };
+  const { session } = await call("message/submit", request);
+  // Whatever was typed meanwhile is for the new session.
+  giveBack(session, draftOf(OWNER).get());
+  edit(OWNER, { text: "", images: [] });
+  navigate({ page: "session", session });
+}
+
+function FleetForm() {
+  const [chosen, setChosen] = useState<TurnOptions>({});
+  const [repository, setRepository] = useState({ url: "", branch: "" });
+  // Only a worker knows the model, and a message need not wait for that.
+  const preview = useQuery("turn/preview", { caller: {} }, { aside: true }).data;
+  const settings = preview && {
+    ...preview,
+    model: chosen.model ?? preview.model,
+    mode: chosen.mode ?? "workspace",
+    graph: chosen.graph ?? preview.graph,
+  };
+  const submit = async (id: InputId, message: Message) =>
+    open(id, message, { ...chosen, source: sourceOf(repository) }, {});
+  return (
+    <div className="new-session">
+      <h2>{t.heading}</h2>
+      <RepositoryFields value={repository} onChange={setRepository} />
+      <Composer owner={OWNER} ready onSubmit={submit}>
+        {settings && (
+          <Choices settings={settings} onChange={(change) => setChosen({ ...chosen, ...change })} />
+        )}
+      </Composer>
+      <p className="muted">{t.fromFolder}</p>
+    </div>
+  );
 }
 
 function Form({ named }: { named?: string }) {
@@ -51,11 +78,11 @@ function Form({ named }: { named?: string }) {
   const recent = [...new Set(latest?.map((listed) => listed.workspace))]
     .filter(Boolean)
     .slice(0, RECENT_FOLDERS);
-  const last = useLastFolder(named ? [] : latest);
-  const folder = named ?? last?.folder;
+  const ready = !!(named ?? latest);
+  const folder = named ?? recent[0];
   // With no folder yet, any will do to learn whether there is a model.
   const caller = { directory: folder ?? "/" };
-  const preview = useQuery("turn/preview", last ? { options: { model: chosen.model }, caller } : null);
+  const preview = useQuery("turn/preview", ready ? { options: { model: chosen.model }, caller } : null);
   const config = useQuery("settings/get", preview.error ? {} : null, { refresh: preview.error }).data;
   if (preview.error?.code === Codes.noModel || config?.ready === false)
     return <FirstRun onDone={preview.reload} />;
@@ -73,12 +100,7 @@ function Form({ named }: { named?: string }) {
       setBrowsing(true);
       return giveBack(OWNER, message);
     }
-    const options = { ...chosen, ...ATTENDED };
-    const { session } = await call("message/submit", { id, message: { ...message, options }, caller });
-    // Whatever was typed meanwhile is for the new session.
-    giveBack(session, draftOf(OWNER).get());
-    edit(OWNER, { text: "", images: [] });
-    navigate({ page: "session", session });
+    await open(id, message, chosen, caller);
   };
   const folders = [
     ...recent.map((each) => ({
@@ -106,7 +128,7 @@ function Form({ named }: { named?: string }) {
         </Menu>
         <span className="truncate muted mono">{folder}</span>
       </div>
-      <Composer owner={OWNER} workspace={folder} ready={!!last} onSubmit={submit}>
+      <Composer owner={OWNER} workspace={folder} ready={ready} onSubmit={submit}>
         {settings && <Choices settings={settings} onChange={(change) => choose(change).catch(complain)} />}
       </Composer>
       {preview.error && (

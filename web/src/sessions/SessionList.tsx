@@ -1,5 +1,5 @@
 import "./sessions.css";
-import { Archive, Plus, Search } from "lucide-react";
+import { AlarmClock, Archive, Plus, Search } from "lucide-react";
 import { useState } from "react";
 import { type Listed, type SessionId, type Summary, useLink, useQuery } from "../host";
 import { href } from "../route";
@@ -13,8 +13,9 @@ const PAGE = 100;
 const POLL_MS = 2000;
 
 /** Nothing, for a session at rest. */
-export function StatusBadge({ summary: { status, archived, damage } }: { summary: Summary }) {
+export function StatusBadge({ summary: { status, archived, damage, away } }: { summary: Summary }) {
   if (damage) return <Badge tone="bad">{t.damaged}</Badge>;
+  if (away) return <Badge>{t.moved}</Badge>;
   if (status === "running") return <Badge tone="accent">{t.status.running}</Badge>;
   if (status !== "idle") return <Badge tone="warn">{t.status[status]}</Badge>;
   return archived ? <Badge>{t.archived}</Badge> : null;
@@ -23,12 +24,13 @@ export function StatusBadge({ summary: { status, archived, damage } }: { summary
 function Row({ listed, current }: { listed: Listed; current: boolean }) {
   const { canControl } = useLink();
   const { id: session, title, excerpt, status, archived, damage, updated_at } = listed;
-  const atRest = status === "idle" && !archived && !damage;
+  const atRest = status === "idle" && !archived && !damage && !listed.away;
   return (
     <li className={classes("session-row", current && "current")}>
       <a href={href({ page: "session", session })} aria-current={current ? "page" : undefined} title={title}>
         <span className="row">
           <span className="grow truncate">{title || t.untitled}</span>
+          {listed.has_wakeups && <AlarmClock role="img" aria-label={t.hasWakeups} />}
           {atRest && <time>{formatWhen(updated_at)}</time>}
           {status === "running" ? <Spinner /> : <StatusBadge summary={listed} />}
         </span>
@@ -40,7 +42,7 @@ function Row({ listed, current }: { listed: Listed; current: boolean }) {
 }
 
 export function SessionList({ current }: { current?: SessionId }) {
-  const { canControl } = useLink();
+  const { canControl, onFleet } = useLink();
   const [search, setSearch] = useState("");
   const [archived, setArchived] = useState(false);
   const [limit, setLimit] = useState(PAGE);
@@ -54,8 +56,11 @@ export function SessionList({ current }: { current?: SessionId }) {
   if (data && data !== sessions) setSessions(data);
 
   const projects = new Map<string, Listed[]>();
-  for (const listed of sessions ?? [])
-    projects.set(listed.workspace, [...(projects.get(listed.workspace) ?? []), listed]);
+  for (const listed of sessions ?? []) {
+    // On a fleet, each session has a copy of its own.
+    const project = onFleet ? baseName(listed.workspace) : listed.workspace;
+    projects.set(project, [...(projects.get(project) ?? []), listed]);
+  }
 
   return (
     <>
@@ -91,7 +96,7 @@ export function SessionList({ current }: { current?: SessionId }) {
               <h2 className="grow truncate" title={folder}>
                 {baseName(folder)}
               </h2>
-              {canControl && (
+              {canControl && !onFleet && (
                 <a
                   className="button ghost small square"
                   href={href({ page: "new", folder })}

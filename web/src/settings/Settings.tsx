@@ -14,11 +14,12 @@ const TABS = (["models", "mcp", "sandbox", "appearance"] as const).map((id) => (
 /** Fills the pane under the title bar, a flex column, and does its own scrolling. */
 export function Settings() {
   const [tab, setTab] = useState<(typeof TABS)[number]["id"]>("models");
+  const { onFleet } = useLink();
   return (
     <div className="settings">
       <div className="settings-column">
-        <Tabs label={t.settings} tabs={TABS} value={tab} onChange={(id) => setTab(id)} />
-        {tab === "appearance" ? <Appearance /> : <HostPane key={tab} tab={tab} />}
+        {!onFleet && <Tabs label={t.settings} tabs={TABS} value={tab} onChange={(id) => setTab(id)} />}
+        {onFleet || tab === "appearance" ? <Appearance /> : <HostPane key={tab} tab={tab} />}
       </div>
     </div>
   );

@@ -1,6 +1,7 @@
 // Icons come straight from "lucide-react". Colours and sizes are the variables in base.css.
 import "./base.css";
 import "./controls.css";
+import "./split.css";
 import "./text.css";
 
 export { VList as VirtualList, type VListHandle as VirtualListHandle } from "virtua";
