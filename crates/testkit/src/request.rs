@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Cursor;
+use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::{ImageFormat, ImageReader, ImageResult, RgbImage};
@@ -12,6 +13,8 @@ use crate::{Call, Protocol};
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// When its last byte had come.
+    pub received: Instant,
     pub protocol: Protocol,
     pub path: String,
     /// Names are in lower case.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
@@ -131,6 +131,7 @@ impl Shared {
             return Err(Failure::new(401, format!("the key in {name} is missing or wrong")));
         }
         let mut request = Request {
+            received: Instant::now(),
             protocol,
             path,
             headers,

@@ -12,6 +12,8 @@
 //! A test that fails shows what each of the fleet's processes logged.
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
@@ -37,7 +39,7 @@ const BUCKET_VARIABLES: [&str; 5] =
     ["AWS_ENDPOINT", "AWS_ALLOW_HTTP", "AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 const LOG_LINES_SHOWN: usize = 60;
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 pub struct Rig {
     /// The gateway's, and a token of `TENANT`.
@@ -261,6 +263,25 @@ impl Daemon {
     pub fn line(&self, index: usize) -> String {
         until("a line of output", || self.stdout().matches('\n').count() > index);
         self.stdout().lines().nth(index).unwrap().to_owned()
+    }
+
+    /// The whole response of its monitor. It must have been started with `--monitor`.
+    #[track_caller]
+    pub fn probe(&self, path: &str) -> String {
+        let url = self.line(1);
+        let address = url.split_once("http://").unwrap().1.split('/').next().unwrap();
+        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    /// The value of `rutter_NAME`.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> f64 {
+        let (metrics, start) = (self.probe("/metrics"), format!("rutter_{name} "));
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {name} in {metrics}")).parse().unwrap()
     }
 
     /// Waits for its end, and returns its exit code.
