@@ -8,6 +8,11 @@ const LONG_NAME: u16 = 0xfff;
 
 /// Gives the mode and path of each entry. `None`: the rest is not an index.
 pub fn visit(bytes: &[u8], hash_bytes: usize, mut entry_found: impl FnMut(u32, &[u8])) -> Option<()> {
+    entries(bytes, hash_bytes, |mode, _, path| entry_found(mode, path))
+}
+
+/// As [`visit`], with each entry's hash before its path.
+pub fn entries(bytes: &[u8], hash_bytes: usize, mut found: impl FnMut(u32, &[u8], &[u8])) -> Option<()> {
     let mut rest = bytes.strip_prefix(b"DIRC")?;
     let (version, count) = (u32::from_be_bytes(take(&mut rest)?), u32::from_be_bytes(take(&mut rest)?));
     let mut name = Vec::new();
@@ -16,6 +21,7 @@ pub fn visit(bytes: &[u8], hash_bytes: usize, mut entry_found: impl FnMut(u32, &
         // Times, device and inode come before the mode; owner, size and hash after it.
         rest = rest.get(24..)?;
         let mode = u32::from_be_bytes(take(&mut rest)?);
+        let hash = rest.get(12..12 + hash_bytes)?;
         rest = rest.get(12 + hash_bytes..)?;
         let flags = u16::from_be_bytes(take(&mut rest)?);
         rest = rest.get(if flags & EXTENDED == 0 { 0 } else { 2 }..)?;
@@ -29,7 +35,7 @@ pub fn visit(bytes: &[u8], hash_bytes: usize, mut entry_found: impl FnMut(u32, &
         name.extend(rest.get(..length).filter(|_| kept + length <= MAX_NAME_BYTES)?);
         let used = entry.len() - rest.len() + length + 1;
         rest = entry.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
-        entry_found(mode, &name);
+        found(mode, hash, &name);
     }
     Some(())
 }

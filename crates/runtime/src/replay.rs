@@ -48,7 +48,7 @@ impl Replay {
         Ok(())
     }
 
-    fn push(&mut self, event: &Event, head: Head) -> Result<(), StoreError> {
+    pub(crate) fn push(&mut self, event: &Event, head: Head) -> Result<(), StoreError> {
         if matches!(event.fact, Fact::RunResumed { from, .. } if from != self.head) {
             return Err(StoreError::Damaged(format!("event {} resumes from another history", event.seq)));
         }

@@ -270,7 +270,22 @@ pub struct RunArgs {
     #[arg(short, long = "image", value_name = "FILE")]
     pub images: Vec<PathBuf>,
     #[command(flatten)]
+    pub git: GitFlags,
+    #[command(flatten)]
     pub flags: TurnFlags,
+}
+
+#[derive(Args)]
+pub struct GitFlags {
+    /// On a fleet, start from this repository instead of a folder
+    #[arg(long, value_name = "URL", conflicts_with_all = ["session", "latest", "directory"])]
+    pub git: Option<String>,
+    /// The branch of --git to check out
+    #[arg(long, requires = "git")]
+    pub branch: Option<String>,
+    /// Read a token for --git from stdin, or ask for one
+    #[arg(long, requires = "git")]
+    pub git_token: bool,
 }
 
 #[derive(Args)]
@@ -290,7 +305,7 @@ pub struct SessionFlags {
     /// Show the model its tools for running tasks side by side
     #[arg(long)]
     pub graph: bool,
-    /// Work in this directory, which is on the Host's machine
+    /// Work in this directory, which is on the Host's machine. A fleet is sent one from this machine
     #[arg(short = 'C', value_name = "DIR")]
     pub directory: Option<PathBuf>,
 }

@@ -57,6 +57,8 @@ pub async fn list(
     for Listed { id, summary, excerpt } in &sessions {
         let status = if summary.damage.is_some() {
             "damaged"
+        } else if summary.away.is_some() {
+            "away"
         } else if summary.archived {
             "archived"
         } else {
@@ -65,6 +67,9 @@ pub async fn list(
         let folder = summary.workspace.file_name().unwrap_or(summary.workspace.as_os_str()).to_string_lossy();
         let (folder, title) = (text::one_line(&folder, 64), text::one_line(&summary.title, 60));
         row([id.as_str(), status, &local_time(summary.updated_at), &folder, &title])?;
+        if let Some(place) = &summary.away {
+            output::line(format_args!("    moved to {}", text::one_line(place, 200)))?;
+        }
         if let Some(excerpt) = excerpt {
             output::line(format_args!("    {excerpt}"))?;
         }

@@ -32,6 +32,7 @@ mod transcript;
 mod trust;
 mod tui;
 mod undo;
+mod upload;
 mod vm;
 mod wakeups;
 mod worker;

@@ -6,7 +6,9 @@ use rutter_core::Env;
 use rutter_protocol::{Address, Caller, Client, ClientError, Code, FindDirectory, LOCAL, Method, StateRoot};
 
 use crate::failure::Failure;
+use crate::output;
 
+#[derive(Clone)]
 pub struct Surroundings {
     pub root: StateRoot,
     pub address: Address,
@@ -41,7 +43,9 @@ impl Surroundings {
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {
-        Ok(self.address.connect().await?)
+        let mut client = self.address.connect().await?;
+        client.on_waiting(|| output::note("waiting for a worker"));
+        Ok(client)
     }
 
     /// Makes one request.
@@ -54,7 +58,7 @@ impl Surroundings {
         let mut caller = self.caller(directory)?;
         if self.address.is_remote() {
             match self.connect().await?.call(&FindDirectory { path: caller.directory.clone() }).await {
-                // Whoever only watches works nowhere.
+                // Whoever only watches works nowhere, and a fleet has no directories.
                 Err(ClientError::Refused(refusal)) if refusal.code == Code::FORBIDDEN => {}
                 found => caller.directory = found?,
             }

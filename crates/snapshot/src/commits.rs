@@ -158,7 +158,7 @@ fn moved_refs(then: BTreeMap<Vec<u8>, Vec<u8>>, workspace: &Path) -> Vec<(Vec<u8
 }
 
 /// Each ref's path, and its commit.
-fn packed_refs(text: &[u8]) -> BTreeMap<Vec<u8>, &[u8]> {
+pub(crate) fn packed_refs(text: &[u8]) -> BTreeMap<Vec<u8>, &[u8]> {
     let lines = text.split(|byte| *byte == b'\n');
     let pairs = lines.filter_map(|line| line.split_at_checked(line.iter().position(|byte| *byte == b' ')?));
     pairs

@@ -17,6 +17,8 @@ pub enum Error {
     HugeImage(String),
     #[error("the image of the workspace cannot be used: {0}")]
     BadImage(String),
+    #[error("{} is not the folder that the session left; name that one, or a new one, with -C DIR", .0.display())]
+    Unrelated(PathBuf),
     #[error("no snapshot could be taken around call {0}, so what it changed is not known")]
     NoSnapshot(rutter_core::CallId),
     #[error("cancelled")]

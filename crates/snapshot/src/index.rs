@@ -53,6 +53,11 @@ impl Stamp {
         Self { inode: meta.ino(), size: meta.len(), modified, changed }
     }
 
+    /// Whether nothing has been written since. Unlike the whole stamp, it outlasts the loss of another name.
+    pub(crate) fn has_content_of(&self, meta: &Metadata) -> bool {
+        *self == Self { changed: self.changed, ..Self::of(meta) }
+    }
+
     /// Whether the file system's clock has ticked since the last change. Some tick every two seconds.
     pub(crate) fn is_settled(&self) -> bool {
         let (seconds, nanos) = self.changed;

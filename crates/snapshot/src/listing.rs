@@ -25,6 +25,20 @@ pub(crate) struct Part {
     pub(crate) entry: Entry,
     /// A file's content, in order.
     pub(crate) chunks: Vec<Digest>,
+    /// Its content, if that is in no store.
+    made: Vec<u8>,
+}
+
+impl Part {
+    pub(crate) fn file(mode: u32, made: Vec<u8>) -> Self {
+        Self { entry: Entry::File { mode, content: Digest::of(&made) }, chunks: Vec::new(), made }
+    }
+}
+
+impl From<Entry> for Part {
+    fn from(entry: Entry) -> Self {
+        Self { entry, chunks: Vec::new(), made: Vec::new() }
+    }
 }
 
 #[derive(Default)]
@@ -123,7 +137,7 @@ impl Listing {
         if let Entry::File { mode, .. } | Entry::Folder { mode } = &mut entry {
             *mode &= KEPT_MODE;
         }
-        match self.parts.insert(path.clone(), Part { entry, chunks }) {
+        match self.parts.insert(path.clone(), Part { chunks, ..entry.into() }) {
             Some(_) => Err(bad(&path, "is there twice")),
             None => Ok(()),
         }
@@ -150,6 +164,7 @@ impl<'a> Contents<'a> {
 
     /// `part` must be the next of those that it was made of.
     pub(crate) fn write(&mut self, part: &Part, to: &mut impl Write, name: &Path) -> Result<(), Error> {
+        to.write_all(&part.made).map_err(Error::at(name))?;
         for _ in &part.chunks {
             if self.fetched.len() == 0 {
                 let digests = Vec::from_iter(self.wanted.by_ref().take(BLOBS_AT_ONCE));

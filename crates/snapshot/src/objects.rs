@@ -41,11 +41,24 @@ pub(crate) struct Batch {
     bytes: usize,
     /// These are in the store.
     pub(crate) stored: Arc<HashSet<Digest>>,
+    discards: bool,
 }
 
 impl Batch {
     pub(crate) fn new(store: Arc<dyn Blobs>) -> Self {
-        Self { store, runtime: Handle::current(), blobs: Vec::new(), bytes: 0, stored: Arc::default() }
+        Self {
+            store,
+            runtime: Handle::current(),
+            blobs: Vec::new(),
+            bytes: 0,
+            stored: Arc::default(),
+            discards: false,
+        }
+    }
+
+    /// It only names blobs, and stores none.
+    pub(crate) fn discarding(store: Arc<dyn Blobs>) -> Self {
+        Self { discards: true, ..Self::new(store) }
     }
 
     pub(crate) fn get(&self, digest: Digest) -> Option<Vec<u8>> {
@@ -54,7 +67,7 @@ impl Batch {
 
     pub(crate) fn add(&mut self, blob: Vec<u8>) -> Result<Digest, Error> {
         let digest = Digest::of(&blob);
-        if self.stored.contains(&digest) {
+        if self.discards || self.stored.contains(&digest) {
             return Ok(digest);
         }
         self.bytes += blob.len();

@@ -45,3 +45,43 @@ fn without_login(line: &[u8]) -> Vec<u8> {
     let login = authority.iter().rposition(|byte| *byte == b'@').filter(|_| !start.ends_with(b"ssh://"));
     [start, rest.get(login.map_or(0, |at| at + 1)..).unwrap_or_default()].concat()
 }
+
+/// What a repository from elsewhere needs of its settings. None of it names a program.
+pub(crate) fn harmless_settings(config: &[u8]) -> Vec<u8> {
+    let is_plain = |text: &str| text.chars().all(|it| it.is_alphanumeric() || " +*/:@.~_-".contains(it));
+    let (mut kept, mut section) = (String::new(), "");
+    let config = String::from_utf8_lossy(config);
+    for line in config.lines().map(str::trim) {
+        if let Some(header) = line.strip_prefix('[') {
+            let header = header.strip_suffix(']').unwrap_or_default();
+            let (kind, name) = header.split_once(' ').unwrap_or((header, ""));
+            section = match (kind, name.trim_matches('"')) {
+                ("core" | "extensions", "") => {
+                    kept += &format!("[{kind}]\n");
+                    kind
+                }
+                ("remote" | "branch", name) if is_plain(name) => {
+                    kept += &format!("[{kind} \"{name}\"]\n");
+                    kind
+                }
+                _ => "",
+            };
+        } else if let Some((key, value)) = line.split_once(" = ").filter(|(_, value)| is_plain(value)) {
+            let is_harmless = match (section, key) {
+                ("remote", "url") => {
+                    ["https://", "http://", "ssh://", "git@"].iter().any(|it| value.starts_with(it))
+                }
+                ("branch", "remote") => !value.contains([':', '/']),
+                ("core", "repositoryformatversion" | "filemode" | "logallrefupdates")
+                | ("extensions", "objectformat" | "refstorage")
+                | ("remote", "fetch")
+                | ("branch", "merge") => true,
+                _ => false,
+            };
+            if is_harmless {
+                kept += &format!("\t{key} = {value}\n");
+            }
+        }
+    }
+    kept.into_bytes()
+}

@@ -1,0 +1,193 @@
+//! A folder of this machine on its way to a fleet.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use indicatif::{ProgressBar, ProgressStyle};
+use rutter_config::Config;
+use rutter_core::{Digest, Mode, Source, text};
+use rutter_protocol::{Binary, Client, GetBlobs, MAX_BLOBS, Method, MissingBlobs, PutBlobs};
+use rutter_sandbox::{Places, Policy};
+use rutter_snapshot::{Hidden, Snapshots};
+use rutter_store::{Blobs, StoreError};
+
+use crate::failure::Failure;
+use crate::output;
+use crate::surroundings::Surroundings;
+
+const NAMES_SHOWN: usize = 20;
+
+/// A Host's blobs, over the protocol.
+pub struct Wire {
+    client: tokio::sync::Mutex<Client>,
+    pub progress: ProgressBar,
+}
+
+impl Wire {
+    pub fn new(client: Client) -> Arc<Self> {
+        Self::with_progress(client, ProgressBar::hidden())
+    }
+
+    /// It counts the bytes that travel, if stderr is a terminal.
+    pub fn shown(client: Client) -> Arc<Self> {
+        let style = ProgressStyle::with_template("{spinner} {bytes} moved");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let progress = ProgressBar::new_spinner().with_style(style);
+        Self::with_progress(client, progress.with_finish(indicatif::ProgressFinish::AndClear))
+    }
+
+    fn with_progress(client: Client, progress: ProgressBar) -> Arc<Self> {
+        Arc::new(Self { client: client.into(), progress })
+    }
+
+    pub async fn call<M: Method>(&self, request: &M) -> Result<M::Reply, Failure> {
+        Ok(self.client.lock().await.call(request).await?)
+    }
+}
+
+fn lost(failure: Failure) -> StoreError {
+    StoreError::Backend(failure.message)
+}
+
+#[async_trait]
+impl Blobs for Wire {
+    async fn put(&self, bytes: Vec<u8>) -> Result<Digest, StoreError> {
+        let digest = Digest::of(&bytes);
+        self.put_all(vec![bytes]).await.map(|()| digest)
+    }
+
+    async fn put_all(&self, blobs: Vec<Vec<u8>>) -> Result<(), StoreError> {
+        let digests = Vec::from_iter(blobs.iter().map(|blob| Digest::of(blob)));
+        let missing = self.missing(&digests).await?;
+        let wanted = blobs.into_iter().zip(digests).filter(|(_, digest)| missing.contains(digest));
+        let blobs = Vec::from_iter(wanted.map(|(blob, _)| Binary(blob)));
+        self.progress.inc(blobs.iter().map(|blob| blob.0.len() as u64).sum());
+        if blobs.is_empty() { Ok(()) } else { self.call(&PutBlobs { blobs }).await.map_err(lost) }
+    }
+
+    async fn get(&self, digest: Digest) -> Result<Vec<u8>, StoreError> {
+        self.get_all(&[digest]).await?.pop().ok_or(StoreError::bad_blob(digest))
+    }
+
+    async fn get_all(&self, digests: &[Digest]) -> Result<Vec<Vec<u8>>, StoreError> {
+        let mut blobs = Vec::new();
+        while let Some(rest @ [first, ..]) = digests.get(blobs.len()..) {
+            let reply = self.call(&GetBlobs { digests: rest.to_vec() }).await.map_err(lost)?;
+            if reply.is_empty() {
+                return Err(StoreError::bad_blob(*first));
+            }
+            for (Binary(blob), digest) in reply.into_iter().zip(rest) {
+                if Digest::of(&blob) != *digest {
+                    return Err(StoreError::bad_blob(*digest));
+                }
+                self.progress.inc(blob.len() as u64);
+                blobs.push(blob);
+            }
+        }
+        Ok(blobs)
+    }
+
+    async fn missing(&self, digests: &[Digest]) -> Result<Vec<Digest>, StoreError> {
+        let mut missing = Vec::new();
+        for some in digests.chunks(MAX_BLOBS) {
+            missing.extend(self.call(&MissingBlobs { digests: some.to_vec() }).await.map_err(lost)?);
+        }
+        Ok(missing)
+    }
+}
+
+/// A folder that may be shared with a fleet.
+#[derive(Clone)]
+pub struct Upload {
+    /// A real path. For a pull, it need not exist.
+    pub folder: PathBuf,
+    /// What a local session in the folder could read and write.
+    pub policy: Arc<Policy>,
+    here: Surroundings,
+}
+
+impl Upload {
+    /// By default, the current directory.
+    pub fn of(directory: Option<&Path>, here: &Surroundings) -> Result<Self, Failure> {
+        let given = directory.unwrap_or(".".as_ref());
+        let unusable = |why: &dyn std::fmt::Display| {
+            Failure::usage(format!("cannot share {} with a fleet: {why}", given.display()))
+        };
+        let real = |path: &Path| {
+            std::path::absolute(path)
+                .and_then(|path| rutter_sandbox::real_path(&path))
+                .map_err(|it| unusable(&it))
+        };
+        let (folder, state_root) = (real(given)?, real(here.root.path())?);
+        let home = here.env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+        if real(&home.unwrap_or("/".into()))?.starts_with(&folder) {
+            return Err(unusable(&"it holds your home directory. Name a project's folder with -C DIR"));
+        }
+        if folder.to_str().is_none() {
+            return Err(unusable(&"its path is not UTF-8"));
+        }
+        let (mut rules, _) = Config::load(here.root.path())?.rules(&folder, &here.env)?;
+        // A grant was given to this machine's sessions.
+        rules.grants.clear();
+        let places =
+            Places { workspace: folder.clone(), session: state_root.join("sessions/none"), state_root };
+        let policy = Arc::new(Policy::new(Mode::Workspace, places, &here.env, rules));
+        if !policy.can_read(&folder) {
+            return Err(unusable(&"the sandbox hides it, because it may hold secrets"));
+        }
+        Ok(Self { folder, policy, here: here.clone() })
+    }
+
+    /// A linked worktree's `.git` is among it, as that names a folder which only this machine has.
+    pub fn hidden(&self) -> Hidden {
+        let (policy, git) = (self.policy.clone(), self.folder.join(".git"));
+        Arc::new(move |path| !policy.can_read(path) || path == git && !git.is_dir())
+    }
+
+    pub fn snapshots(&self, fleet: &Arc<Wire>) -> Snapshots {
+        Snapshots::new(fleet.clone(), self.here.root.path().to_owned())
+    }
+
+    /// Uploads what the fleet lacks. Also gives what a person should be told.
+    pub async fn image(&self, fleet: &Arc<Wire>) -> Result<(Digest, Vec<String>), Failure> {
+        let failed = |why: &dyn std::fmt::Display| {
+            Failure::failed(format!("cannot upload {}: {why}", self.folder.display()))
+        };
+        let git = self.folder.join(".git");
+        if git.join("objects/info/alternates").exists() {
+            return Err(failed(
+                &"its repository borrows objects from another. Run `git repack -a`, and delete .git/objects/info/alternates",
+            ));
+        }
+        let exported = self.snapshots(fleet).export(&self.folder, self.hidden()).await;
+        let (image, left_out) = exported.map_err(|error| failed(&error))?;
+        let mut notes = Vec::new();
+        if !left_out.is_empty() {
+            notes
+                .push(format!("left out, as secrets, caches or what cannot be read: {}", some_of(&left_out)));
+        }
+        if git.is_file() || self.policy.enclosing().is_some() {
+            notes.push("its git history is kept outside it, so the fleet gets only its files".into());
+        }
+        Ok((image, notes))
+    }
+
+    /// For a new session. Unless `aloud`, it prints nothing.
+    pub async fn source(&self, aloud: bool) -> Result<Source, Failure> {
+        let client = self.here.address.connect().await?;
+        let (image, notes) = self.image(&if aloud { Wire::shown(client) } else { Wire::new(client) }).await?;
+        if aloud {
+            output::note(text::printable(&format!("uploaded {}", self.folder.display())));
+            notes.iter().for_each(output::note);
+        }
+        let name = self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Source::Folder { name, image })
+    }
+}
+
+pub fn some_of(names: &[String]) -> String {
+    let more = (names.len() > NAMES_SHOWN).then(|| format!("and {} more", names.len() - NAMES_SHOWN));
+    Vec::from_iter(names.iter().take(NAMES_SHOWN).map(|name| text::one_line(name, 300)).chain(more))
+        .join(", ")
+}
