@@ -28,6 +28,8 @@ const ERRAND_AFTER: Duration = Duration::from_millis(500);
 const TURN_ERRAND_AFTER: Duration = Duration::from_secs(30);
 const WATCH_TERM: Duration = Duration::from_mins(1);
 
+const WITHDRAW: &str = "DELETE FROM requests WHERE key = $1 AND begun_by IS NULL RETURNING id";
+
 pub(crate) type Reply = Result<Value, RpcError>;
 
 struct Remote {
@@ -86,9 +88,8 @@ impl Remote {
 
     /// Withdraws the request if no worker has begun on it, and says what became of it.
     async fn give_up(&self, key: &str, session: &SessionId) -> RpcError {
-        let statement = "DELETE FROM requests WHERE key = $1 AND begun_by IS NULL RETURNING id";
         let minutes = ASK_PATIENCE.as_secs() / 60;
-        Code::STORAGE.because(match self.backend.query(statement, &[&key]).await {
+        Code::STORAGE.because(match self.backend.query(WITHDRAW, &[&key]).await {
             Ok(withdrawn) if !withdrawn.is_empty() => format!(
                 "no worker took the request in {minutes} minutes, so it was withdrawn and nothing was done; \
                  ask the fleet's operator whether workers are running"
@@ -114,12 +115,15 @@ impl Fleet for Remote {
     async fn ask(&self, session: &SessionId, method: &str, params: Value) -> Reply {
         let key = request_key();
         let mut answered = self.backend.listen(&key).await;
+        let is_persons_turn = starts_a_turn(method) && method != StartTask::NAME;
+        let mut withdrawal = Withdrawal(is_persons_turn.then(|| (self.backend.clone(), key.clone())));
         self.post(&key, session, method, params).await?;
         let deadline = Instant::now() + ASK_PATIENCE;
         while Instant::now() < deadline {
             timeout_at(deadline.min(Instant::now() + SAFETY_POLL), answered.next()).await.ok();
             // The request outlasts the database's absence, so the wait does too.
             if let Ok(Some(reply)) = self.reply_to(&key).await {
+                withdrawal.0 = None;
                 return reply;
             }
         }
@@ -174,6 +178,17 @@ fn request_key() -> String {
 fn thirty_two_bytes(row: &Row) -> Result<[u8; 32], RpcError> {
     let damaged = |_| Code::DAMAGED.because("the database holds a digest or a key of the wrong length");
     row.get::<_, &[u8]>(0).try_into().map_err(damaged)
+}
+
+/// A turn whose sender has stopped waiting for a worker must not run unseen.
+struct Withdrawal(Option<(Backend, String)>);
+
+impl Drop for Withdrawal {
+    fn drop(&mut self) {
+        if let Some((backend, key)) = self.0.take() {
+            tokio::spawn(async move { backend.query(WITHDRAW, &[&key]).await.ok() });
+        }
+    }
 }
 
 /// A person who watches a session. Its owner is told when one comes and goes.

@@ -192,7 +192,7 @@ fn continued(session: &Session) -> Result<(Option<String>, TurnOptions), Refusal
         return Ok((
             old.as_ref().map(|old| old.workspace_id.clone()),
             TurnOptions { mode: session.chosen.mode, ..TurnOptions::default() }
-                .or(old.map(TurnOptions::from).unwrap_or_default()),
+                .or(old.map_or_else(|| session.chosen.clone(), TurnOptions::from)),
         ));
     }
     let waiting = session.next_message().ok_or(Refusal::NothingToResume)?;

@@ -231,6 +231,9 @@ impl Host {
             )));
         }
         if let Some(lease) = self.lease() {
+            // A job could swap a folder for a link while this writes by path.
+            desk.run_over.cancelled().await;
+            slot.sandbox.shutdown().await;
             let folder = lease.workspace.unpacked().await?;
             let git = folder.join(".git");
             // A file or a link there would lead the writes elsewhere.
@@ -245,7 +248,7 @@ impl Host {
         }
         if self.lease().is_some() && !added.is_empty() {
             // Only a commit makes a worker's files last.
-            desk.journal.notify("The user has put back objects and refs that were deleted from .git.");
+            desk.journal.notify("The user has put back what was deleted from .git, which stopped all jobs.");
             desk.journal.commit().await.about(id)?;
         }
         added.sort_by_key(|path| path.starts_with(b"objects"));

@@ -117,7 +117,8 @@ impl Mailbox {
 
 impl Owner {
     async fn answer(&self, Request { id, method, params, tries }: Request) -> Result<(), RpcError> {
-        let is_repeatable = params.get("id").is_some_and(Value::is_string) || REPEATABLE.contains(&&*method);
+        let is_input = params.get("id").is_some_and(Value::is_string);
+        let is_repeatable = is_input || REPEATABLE.contains(&&*method);
         let session = &self.hold.session;
         let reply: Reply = if tries > if is_repeatable { MAX_TRIES } else { 1 } {
             Err(Code::STORAGE.because(format!(
@@ -126,8 +127,9 @@ impl Owner {
         } else {
             self.session.answer(&method, params).await
         };
+        // Nobody may be waiting to hear that an input failed, so it gets another lease.
         let is_worth_repeating =
-            |error: &&RpcError| is_repeatable && tries < MAX_TRIES && error.code == Code::STORAGE;
+            |error: &&RpcError| is_input && tries < MAX_TRIES && error.code == Code::STORAGE;
         if let Some(error) = reply.as_ref().err().filter(is_worth_repeating) {
             return Err(error.clone());
         }

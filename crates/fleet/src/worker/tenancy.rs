@@ -66,7 +66,7 @@ impl Worker {
                     self.tell_halted(&hold, &error.message).await;
                 }
             }
-            Ok(Next { goes_on: false, .. }) if session.has_appended() => {
+            Ok(Next { goes_on: false, .. }) => {
                 if let Err(error) = hold.store.settle(&hold.session).await {
                     tracing::warn!("cannot settle {name}: {error}");
                 }

@@ -333,11 +333,6 @@ impl Leased {
         Ok(Next { goes_on: self.wants_run(&journal), wake_at: self.wake_at(&journal) })
     }
 
-    /// Whether the log has grown under this lease.
-    pub fn has_appended(&self) -> bool {
-        self.store.has_appended()
-    }
-
     /// Deletes the session's folder. Call it once it is closed.
     pub async fn clear(&self) {
         self.host.snapshots.forget(&self.workspace.path());

@@ -38,6 +38,22 @@ fn write(path: &str) -> Call {
     Call::new("Write", json!({"path": path, "content": "written\n"}))
 }
 
+const HELD_UP: &str = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+
+/// Opens `reply`, and returns when the commit of the event `ahead` of now is held up. Emptying `hold` lets it go.
+fn hold_up(rig: &Rig, session: &str, reply: &Gate, ahead: usize) {
+    let seq = rig.log(session).len() + ahead;
+    rig.sql(&format!(
+        "CREATE TABLE hold AS SELECT 1;
+         CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
+         'BEGIN WHILE EXISTS (SELECT FROM hold) LOOP PERFORM pg_sleep(0.1); END LOOP; RETURN NEW; END';
+         CREATE TRIGGER hold BEFORE UPDATE ON sessions FOR EACH ROW WHEN (NEW.head_seq >= {seq})
+         EXECUTE FUNCTION hold()"
+    ));
+    reply.open();
+    rig.await_sql(&format!("SELECT count(*) {HELD_UP}"), "1");
+}
+
 fn causes(rig: &Rig, session: &str) -> Vec<String> {
     let cause = |event: &serde_json::Value| event["cause"].as_str().unwrap().to_owned();
     rig.events(session, "run_interrupted").iter().map(cause).collect()
@@ -90,18 +106,10 @@ fn a_killed_worker_leaves_a_request_and_a_write_to_be_repeated_and_a_command_to_
     // The write's T1 is three events on. Its T2 is held up in the database.
     let worker = rig.worker(&[]);
     rig.await_requests(2);
-    let dispatch = rig.log(&session).len() + 3;
-    rig.sql(&format!(
-        "CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); RETURN NEW; END';
-         CREATE TRIGGER hang BEFORE UPDATE ON sessions FOR EACH ROW WHEN (NEW.head_seq > {dispatch})
-         EXECUTE FUNCTION hang()"
-    ));
-    reply.open();
-    let hanging = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
-    rig.await_sql(&format!("SELECT count(*) {hanging}"), "1");
+    hold_up(&rig, &session, &reply, 4);
     await_file(&worker, &session, "notes");
     drop(worker);
-    rig.sql(&format!("SELECT pg_terminate_backend(pid) {hanging}; DROP TRIGGER hang ON sessions"));
+    rig.sql(&format!("SELECT pg_terminate_backend(pid) {HELD_UP}; DROP TRIGGER hold ON sessions"));
 
     let worker = rig.worker(&[]);
     await_file(&worker, &session, "ledger");
@@ -143,6 +151,42 @@ fn a_worker_that_was_paused_past_its_lease_kills_its_sandbox_and_commits_nothing
 
 #[test]
 #[ignore = "scripts/check-fleet runs it"]
+fn a_worker_that_was_paused_during_a_dispatch_never_starts_the_call() {
+    let rig = Rig::new();
+    let (reply, paused) = (Gate::default(), rig.worker(&["--monitor", "127.0.0.1:0"]));
+    let script = steps![bash("touch ledger"), reply.before(bash("echo ran >> ledger"))];
+    let (client, session) = rig.begin(&[], script);
+    rig.await_requests(2);
+    hold_up(&rig, &session, &reply, 3);
+    paused.signal(Signal::STOP);
+    rig.sql("DELETE FROM hold");
+    let _other = rig.worker(&[]);
+    client.wait().exits(3);
+
+    // Open, it outlasts the folder.
+    let ledger = fs::File::open(await_file(&paused, &session, "ledger")).unwrap();
+    paused.signal(Signal::CONT);
+    until("the lease's end", || paused.metric("leases_held") == 0.0);
+    assert_eq!(ledger.metadata().unwrap().len(), 0);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_step_that_outlasts_the_drain_is_cancelled_and_the_turn_goes_on() {
+    let rig = Rig::new();
+    let mut first = rig.worker(&["--drain-seconds", "0"]);
+    let (client, session) = rig.begin(&[], steps![bash("touch begun; sleep 600"), bash("ls"), "Done."]);
+    await_file(&first, &session, "begun");
+    first.signal(Signal::TERM);
+    assert_eq!(first.ended(), Some(0));
+    assert_eq!(rig.sql("SELECT held, waiting FROM queue_depth"), "0|1");
+    let _second = rig.worker(&[]);
+    client.wait().exits(0);
+    assert_holds(rig.last_request().results()[1], &["begun"]);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
 fn a_session_that_waits_for_a_person_holds_no_worker() {
     let rig = Rig::new();
     let worker = rig.worker(&[]);
@@ -159,8 +203,8 @@ fn a_session_that_waits_for_a_person_holds_no_worker() {
     assert_holds(&rig.last_request().results().concat(), &["The first.", "written"]);
 
     // The name is under a domain that never resolves, and it is denied.
-    let fetch = Call::new("Fetch", json!({"url": "https://example.invalid/"}));
-    let find = Call::new("tool_search", json!({"query": "Fetch"}));
+    let fetch = Call::new("WebFetch", json!({"url": "https://example.invalid/"}));
+    let find = Call::new("tool_search", json!({"query": "WebFetch"}));
     let (_client, session) = rig.begin(&["--ask"], steps![find, fetch, "Denied."]);
     until("the approval", || causes(&rig, &session) == ["waiting"]);
     await_sleep(&rig);
