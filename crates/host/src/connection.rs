@@ -20,7 +20,7 @@ use crate::errors::{About, storage};
 use crate::gateway::Relay;
 use crate::host::Host;
 use crate::peer::Peer;
-use crate::routes::route;
+use crate::routes::{on_heap, route};
 use crate::slot::Slot;
 use crate::subscription::Subscription;
 
@@ -162,8 +162,8 @@ impl Connection {
         let host = self.host.clone();
         let _admitted = host.admit_request(frame.method.as_deref()).await;
         let response = match host.reception() {
-            Some(reception) => self.receive(reception, &frame).await,
-            None => self.answer(&frame).await,
+            Some(reception) => on_heap(|| self.receive(reception, &frame)).await,
+            None => on_heap(|| self.answer(&frame)).await,
         };
         match response {
             // JSON-RPC does not answer a notification.

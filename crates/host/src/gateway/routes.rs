@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use rutter_core::{InputId, SessionId, TurnOptions};
 use rutter_protocol::*;
 use rutter_store::Filter;
@@ -17,7 +16,7 @@ use crate::admission::target;
 use crate::connection::Connection;
 use crate::errors::{About, storage};
 use crate::host::Host;
-use crate::routes::{Routed, route};
+use crate::routes::{Routed, on_heap, route};
 
 /// The code that answers these on any Host needs only the store, so they wake nothing.
 const ANSWERED_HERE: &[&str] = &[
@@ -39,13 +38,10 @@ const ANSWERED_HERE: &[&str] = &[
     GrantGit::NAME,
     ListGrants::NAME,
     RevokeGit::NAME,
-    "blob/missing",
-    "blob/put_all",
-    "blob/get_all",
-    "session/whereabouts",
-    "session/pause",
-    "session/send",
-    "session/receive",
+    MissingBlobs::NAME,
+    PutBlobs::NAME,
+    GetBlobs::NAME,
+    GetWhereabouts::NAME,
     ListWakeups::NAME,
     GetEndpoint::NAME,
 ];
@@ -65,9 +61,9 @@ impl Connection {
         let method = frame.method.as_deref().unwrap_or_default();
         if ANSWERED_HERE.contains(&method) {
             let _reading = reception.reads.acquire().await;
-            return self.answer(frame).boxed().await;
+            return on_heap(|| self.answer(frame)).await;
         }
-        self.pass_on(reception, frame).boxed().await.unwrap_or_else(|| Err(refusal(method)))
+        on_heap(|| self.pass_on(reception, frame)).await.unwrap_or_else(|| Err(refusal(method)))
     }
 
     async fn pass_on(&mut self, reception: &Reception, frame: &Frame<'_>) -> Routed {
@@ -89,6 +85,8 @@ impl Connection {
             AddWakeup(it) => owner.wake(&owner.recipient(it.session.as_ref(), &it.id, &it.options).await?, &it).await,
             ChangeWakeup(it) => owner.ask(&it.session, &it).await,
             Import(it) => owner.wake(&it.session, &it).await,
+            ReceiveSession(it) => owner.wake(&it.session, &it).await,
+            SendSession(it) => owner.ask(&it.session, &it).await,
             CancelTurn(it) => owner.ask(&it.session, &it).await,
             Withdraw(it) => owner.ask(&it.session, &it).await,
             Resolve(it) => owner.ask(&it.session, &it).await,

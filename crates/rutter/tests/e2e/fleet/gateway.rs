@@ -140,6 +140,10 @@ fn run_waits_for_a_worker_and_outlasts_workers_and_gateways() {
     let mut rig = Rig::new();
     let (never, last) = (Gate::default(), Gate::default());
     rig.model.script(steps![never.before("Lost."), last.before(bash("true")), "The answer."]);
+    let abandoned = rig.spawn(&["run", "never mind"]);
+    rig.await_sql("SELECT count(*) FROM requests", "1");
+    abandoned.signal(Signal::INT);
+    rig.await_sql("SELECT count(*) FROM requests", "0");
     let run = rig.spawn(&["run", "go"]);
     until("word of the wait", || run.stderr().contains("waiting for a worker"));
 
