@@ -37,6 +37,8 @@ pub struct Session {
     pub last_end: Option<(Outcome, Option<String>)>,
     /// Set while another Host owns it.
     pub away: Option<Departure>,
+    /// The event by which it last came from another Host.
+    pub arrived: Seq,
     /// The settings that the model has been told of.
     pub(crate) told: Option<Settings>,
     /// The event that each input became.
@@ -480,6 +482,7 @@ impl Session {
 
     /// Drops all that held only where the events so far were made.
     fn arrive(&mut self, workspace: PathBuf) {
+        self.arrived = self.seq;
         self.forget_past();
         (self.told, self.summary.workspace) = (None, workspace);
         (self.settings, self.held, self.grants) = (None, true, Vec::new());
