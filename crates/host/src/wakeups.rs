@@ -8,6 +8,7 @@ mod times;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rutter_core::{
     Input, Millis, Session, SessionId, Standing, Status, Summary, Trigger, TurnOptions, Wakeup, WakeupChange,
     WakeupId,
@@ -30,11 +31,11 @@ const MAX_SESSIONS: usize = 1000;
 
 pub(crate) async fn respond(host: &Arc<Host>, peer: &Peer, frame: &Frame<'_>) -> Routed {
     route! { host, peer, frame,
-        AddWakeup(request) => host.add_wakeup(request).await,
-        ListWakeups(request) => host.list_wakeups(request.session).await,
-        ChangeWakeup(request) => host.change_wakeup(request).await,
-        GetEndpoint(request) => host.endpoint(request).await,
-        DeliverHook(request) => host.deliver_hook(request).await,
+        AddWakeup(request) => host.add_wakeup(request).boxed().await,
+        ListWakeups(request) => host.list_wakeups(request.session).boxed().await,
+        ChangeWakeup(request) => host.change_wakeup(request).boxed().await,
+        GetEndpoint(request) => host.endpoint(request).boxed().await,
+        DeliverHook(request) => host.deliver_hook(request).boxed().await,
     }
 }
 
@@ -57,7 +58,7 @@ impl Host {
             Some(_) => self.read_session(id, |session| next_options(id, session)).await??,
             None => options,
         };
-        let (options, warning) = self.rehearse(&slot, options, caller).await?;
+        let (options, warning) = self.rehearse(&slot, options, caller).boxed().await?;
         if wakeup.trigger == Trigger::Webhook && self.fleet().is_none() {
             self.listen_for_hooks().await?;
         }
@@ -79,15 +80,14 @@ impl Host {
         caller: Caller,
     ) -> Result<(TurnOptions, Option<String>), RpcError> {
         let alone = Caller { directory: caller.directory.clone(), env: self.own_env(), ..Caller::default() };
-        let (settings, warning) = match self.prepare(slot, options.clone(), &alone).await {
+        let (settings, warning) = match self.prepare(slot, options.clone(), &alone).boxed().await {
             Ok((settings, _)) => (settings, None),
             Err(error) if caller.env == alone.env => return Err(error),
             Err(error) => {
                 let warning = format!(
-                    "as things stand, its turns cannot start. They have the Host's environment, and not this \
-                     shell's, and there: {error}. `rutter setup` stores a key where the Host finds it"
+                    "as things stand, its turns cannot start, as they do not get this shell's variables: {error}"
                 );
-                (self.prepare(slot, options.clone(), &caller).await?.0, Some(warning))
+                (self.prepare(slot, options.clone(), &caller).boxed().await?.0, Some(warning))
             }
         };
         Ok((TurnOptions { source: options.source, ..settings.into() }, warning))

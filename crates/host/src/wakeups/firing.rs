@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rutter_core::{Input, Session, SessionId, TurnOptions, Wakeup, WakeupChange};
 use rutter_protocol::{Caller, RpcError, new_input_id};
 use rutter_runtime::Journal;
@@ -43,7 +44,7 @@ impl Host {
             journal.deliver(&input, &Input::Wakeup(change)).await.about(id)?;
         }
         drop(desk);
-        self.start_firing(&slot).await
+        self.start_firing(&slot).boxed().await
     }
 
     /// Starts the turn that a firing waits for, if nothing but a start is missing. If that fails, the firing
@@ -60,10 +61,10 @@ impl Host {
         }
         let started = if journal.read(|session| session.turn.is_none()) {
             let caller = self.firing_caller(&journal);
-            self.start_next_run(&mut desk, TurnOptions::default(), caller).await.map(drop)
+            self.start_next_run(&mut desk, TurnOptions::default(), caller).boxed().await.map(drop)
         } else if self.lease().is_none() {
             drop(desk);
-            self.resume_unasked(&slot.place.id).await
+            self.resume_unasked(&slot.place.id).boxed().await
         } else {
             // A worker resumes whatever was cut off.
             Ok(())

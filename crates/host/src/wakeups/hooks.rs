@@ -144,7 +144,7 @@ impl Host {
         if head.headers.get("x-github-event").is_some_and(|event| event == "ping") {
             return Err(Verdict::Ping);
         }
-        let Some(fleet) = self.fleet() else { return Ok(self.deliver_hook(call).await?) };
+        let Some(fleet) = self.fleet() else { return Ok(Box::pin(self.deliver_hook(call)).await?) };
         let params = serde_json::to_value(&call).map_err(|error| Code::INTERNAL.because(error))?;
         Ok(fleet.tell(&call.session, DeliverHook::NAME, params).await?)
     }

@@ -9,13 +9,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ring::hmac::{HMAC_SHA256, Key, sign};
 use rustix::process::Signal;
-use rutter_testkit::{Failure, Gate, Reply, Step};
+use rutter_testkit::{Failure, Gate, Protocol, Reply, Step};
 use serde_json::{Value, json};
 
-use crate::world::{PATIENCE, Running, World, assert_holds, parse, until};
+use crate::world::{KEY, PATIENCE, Running, World, assert_holds, parse, until};
 
-/// A Host that has the key in its own environment.
+/// A Host that finds the key with no client.
 fn host(world: &World, flags: &[&str]) -> Running {
+    world.configure(Protocol::Chat, &world.model.base_url(), &format!("api_key = \"{KEY}\""));
     let host = world.spawn(&[&["host", "serve"], flags].concat());
     until("the Host", || host.stderr().contains("serving"));
     host
@@ -130,7 +131,7 @@ fn firings_wait_for_a_running_turn_as_one_and_outlast_its_failure() {
 fn a_firing_that_cannot_start_says_why_and_is_not_lost() {
     let world = World::new();
     world.model.script([Reply::text("Done.").into()]);
-    // A Host that a client starts does not keep that client's key.
+    // Only the client has the key.
     let added = world.rutter(&["schedule", "add", "--in", "0s", "report"]).exits(0);
     assert_holds(&added.stderr, &["warning", "rutter setup"]);
     until("the obstacle", || {
