@@ -68,6 +68,13 @@ impl Journal {
         Ok(Some(Arrival { after, records, session, departure }))
     }
 
+    /// As [`Self::branch`], for a fork from events that another Host made. Their settings grant nothing here.
+    pub async fn branch_with(&self, options: TurnOptions) -> Result<(), Error> {
+        let received = Fact::SessionReceived { workspace: options.workspace.clone().unwrap_or_default() };
+        self.stage([Fact::SessionForked { parent: None }, received, Fact::SessionPrepared(options)])?;
+        Ok(self.commit().await?)
+    }
+
     /// Makes this Host the owner. With `disarm`, no schedule or webhook of the session starts a turn here.
     pub async fn receive(&self, arrival: Arrival, options: TurnOptions, disarm: bool) -> Result<(), Error> {
         let workspace = options.workspace.clone().unwrap_or_default();

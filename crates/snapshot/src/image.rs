@@ -99,3 +99,6 @@ impl Snapshots {
         Ok(root)
     }
 }
+
+#[cfg(test)]
+mod tests;

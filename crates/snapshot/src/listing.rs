@@ -16,7 +16,7 @@ use crate::tree::{Child, Node, Root, join};
 use crate::{Entry, Error, Snapshots, quoted};
 
 /// How many blobs are asked for at once.
-const BLOBS_AT_ONCE: usize = 32;
+pub(crate) const BLOBS_AT_ONCE: usize = 32;
 /// Of a folder that is split, most nodes may be empty.
 const MAX_NODES: usize = 4 * MAX_IMAGE_ENTRIES;
 

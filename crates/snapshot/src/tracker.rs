@@ -60,7 +60,7 @@ pub(crate) struct Tracker {
     /// What file tools have changed, with the folders on the way.
     included: BTreeSet<Vec<u8>>,
     pub(crate) tracked: Tracked,
-    unsaved_bytes: u64,
+    pub(crate) unsaved_bytes: u64,
     left_out: BTreeSet<Vec<u8>>,
     /// Those of `left_out` that no warning has named.
     unnamed: Vec<Vec<u8>>,

@@ -10,6 +10,7 @@ use rutter_store::StoreError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::listing::BLOBS_AT_ONCE;
 use crate::{Error, Identity, Snapshots};
 
 /// A folder with more entries is split, so that one change does not store them all again.
@@ -286,26 +287,38 @@ impl Snapshots {
         walked: &mut HashSet<Digest>,
     ) -> Result<(), Error> {
         reached.extend(corrections.iter().filter_map(|(_, was, _)| crate::plan::content_of(was)));
-        let mut nodes = Vec::from_iter(git.into_iter().chain([files]));
-        while let Some(node) = nodes.pop() {
-            if !walked.insert(node) {
-                continue;
-            }
-            reached.insert(node);
-            match unless_gone(self.object(node).await)? {
-                Some(Node::Split(parts)) => nodes.extend(parts),
-                Some(Node::Leaf(children)) => {
-                    for child in children.into_values() {
-                        nodes.extend(child.node);
-                        if let Entry::File { content, .. } = child.entry {
-                            reached.insert(content);
+        let mut pending = Vec::from_iter(git.into_iter().chain([files]));
+        while !pending.is_empty() {
+            let mut group = pending.split_off(pending.len().saturating_sub(BLOBS_AT_ONCE));
+            group.retain(|node| walked.insert(*node));
+            reached.extend(&group);
+            for node in self.surviving(&group).await? {
+                match node {
+                    Node::Split(parts) => pending.extend(parts),
+                    Node::Leaf(children) => {
+                        for child in children.into_values() {
+                            pending.extend(child.node);
+                            reached.extend(crate::plan::content_of(&Some(child.entry)));
                         }
                     }
                 }
-                None => {}
             }
         }
         Ok(())
+    }
+
+    /// One that is gone must not hide the others.
+    async fn surviving(&self, nodes: &[Digest]) -> Result<Vec<Node>, Error> {
+        match self.store.get_all(nodes).await {
+            Err(StoreError::Damaged(_) | StoreError::TooLarge) => {
+                let mut found = Vec::new();
+                for node in nodes {
+                    found.extend(unless_gone(self.object::<Node>(*node).await)?);
+                }
+                Ok(found)
+            }
+            all => Ok(all?.iter().filter_map(|bytes| postcard::from_bytes(bytes).ok()).collect()),
+        }
     }
 }
 
