@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{AbortHandle, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
 use rutter_core::{Message, Mode, Settings, TurnOptions};
 use rutter_protocol::{ClientError, Code, Method, Preview};
@@ -40,6 +40,8 @@ use menus::Menu;
 
 /// How often to look for a Host while there is none.
 const HOST_RETRY: Duration = Duration::from_secs(1);
+/// A request to a fleet that takes longer is waiting for a worker.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 /// What the terminal must be given up for.
 pub enum Errand {
@@ -73,6 +75,8 @@ pub struct App {
     typed_at: Option<Instant>,
     /// Messages that the Host has not accepted yet. The first is on its way.
     outbox: VecDeque<Message>,
+    /// Stops waiting for the first to be accepted.
+    sending: Option<AbortHandle>,
     /// What was asked for while a message was on its way.
     after_sending: Option<fn(&mut App)>,
     asking: Option<Asking>,
@@ -109,6 +113,7 @@ impl App {
             listing_commands: false,
             typed_at: None,
             outbox: VecDeque::new(),
+            sending: None,
             after_sending: None,
             asking: None,
             set_aside: String::new(),
@@ -231,6 +236,15 @@ impl App {
 
     fn is_on_fleet(&self) -> bool {
         self.launch.fleet.is_some()
+    }
+
+    fn awaits_worker(&self) -> bool {
+        self.is_on_fleet() && self.link.longest_wait().is_some_and(|wait| wait > QUIET_WAIT)
+    }
+
+    /// Where a new session would work.
+    fn new_workspace(&self) -> String {
+        if self.is_on_fleet() { "on a fleet".into() } else { self.short_path(&self.launch.caller.directory) }
     }
 
     fn workspace(&self) -> PathBuf {

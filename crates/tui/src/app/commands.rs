@@ -150,7 +150,7 @@ impl App {
                 self.follow(session, Start::Open);
             }
             None => {
-                self.heading("New session", &self.short_path(&self.launch.caller.directory));
+                self.heading("New session", &self.new_workspace());
                 self.preview_new_session();
             }
         }

@@ -19,6 +19,7 @@ use crate::{Exit, shell};
 const MAX_IMAGE_FILE_BYTES: u64 = 64 << 20;
 /// Leaving does not wait longer for a Host that hangs.
 const FAREWELL: Duration = Duration::from_millis(500);
+const GIVEN_UP: &str = "you stopped waiting. If a worker had already begun on it, it goes on: see /sessions.";
 
 impl App {
     pub(super) fn send(&mut self, words: String, queued: bool) {
@@ -68,8 +69,10 @@ impl App {
             let started = link.call(&request).await.map_err(|error| error.to_string())?;
             Ok(link.into_client().await.map(|client| (started, Box::new(client))))
         };
+        let (work, sending) = futures_util::future::abortable(work);
+        self.sending = Some(sending);
         self.spawn(work, move |app, sent| {
-            match sent {
+            match sent.unwrap_or_else(|_| Err(GIVEN_UP.into())) {
                 Ok(opened) => {
                     app.outbox.pop_front();
                     match opened {
@@ -113,7 +116,20 @@ impl App {
         self.status() != Status::Idle || !self.outbox.is_empty()
     }
 
+    /// A fleet withdraws a message that no worker has taken when its connection closes.
+    fn stop_waiting_for_worker(&mut self) -> bool {
+        let waits = !self.outbox.is_empty() && self.awaits_worker();
+        if let Some(sending) = self.sending.take_if(|_| waits) {
+            sending.abort();
+            self.link = Link::new(self.launch.address.clone());
+        }
+        waits
+    }
+
     pub(super) fn cancel(&mut self) {
+        if self.stop_waiting_for_worker() {
+            return;
+        }
         if !self.outbox.is_empty() {
             self.after_sending = Some(Self::cancel);
             return;

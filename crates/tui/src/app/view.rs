@@ -3,8 +3,6 @@
 //! It has no borders and no padding to the right: a terminal that narrows would wrap them, and push rows
 //! into its scrollback, where they cannot be erased.
 
-use std::time::Duration;
-
 use ratatui::text::{Line, Span};
 use rutter_core::{Message, Settings, Spending, Status, text};
 
@@ -22,7 +20,6 @@ const MAX_INPUT_ROWS: usize = 16;
 const MAX_PROGRESS_ROWS: usize = 16;
 const MAX_TASKS: usize = 5;
 const MAX_WAITING: usize = 3;
-const QUIET_WAIT: Duration = Duration::from_secs(2);
 const AWAITING_WORKER: &str = "Waiting for a worker";
 
 impl From<View> for Frame {
@@ -94,7 +91,7 @@ impl App {
     }
 
     pub(super) fn greet(&mut self) {
-        self.heading("Rutter", &self.short_path(&self.launch.caller.directory));
+        self.heading("Rutter", &self.new_workspace());
     }
 
     pub(super) fn heading(&mut self, title: &str, detail: &str) {
@@ -158,7 +155,6 @@ impl App {
 
     fn activity(&self) -> Option<&'static str> {
         let thinks = self.transcript.reply.as_ref().is_some_and(|reply| reply.text().is_empty());
-        let is_slow = self.is_on_fleet() && self.link.longest_wait().is_some_and(|wait| wait > QUIET_WAIT);
         let is_moving = self.session.as_ref().is_some_and(|session| session.moving);
         match self.turn() {
             turn if turn.is_cancelling() => Some("Cancelling"),
@@ -167,7 +163,7 @@ impl App {
             Turn::Running { .. } if is_moving => Some(AWAITING_WORKER),
             Turn::Running { .. } if self.transcript.summarising => Some("Compacting"),
             Turn::Running { .. } => Some(if thinks { "Thinking" } else { "Working" }),
-            _ if is_slow => Some(AWAITING_WORKER),
+            _ if self.awaits_worker() => Some(AWAITING_WORKER),
             _ if !self.outbox.is_empty() => Some("Sending"),
             _ => None,
         }
