@@ -89,7 +89,7 @@ fn nothing_is_lost_or_repeated_while_everything_fails() {
     let crashes =
         facts.iter().filter(|fact| **fact == Fact::RunInterrupted { cause: Interruption::Crash }).count();
     let parked = facts.iter().filter(|fact| matches!(fact, Fact::CallParked { .. })).count();
-    let cut_off = witnessed.iter().filter(|witnessed| witnessed.connections > 1).count();
+    let cut_off = witnessed.iter().filter(|witnessed| witnessed.was_cut_off).count();
     println!(
         "seed {seed}, {:.0?}: {} events, {crashes} runs taken over, {parked} calls parked, {cut_off} clients cut off",
         start.elapsed(),
@@ -128,7 +128,6 @@ fn strike(fault: Fault, trapped: job::Trapped, rig: &mut Rig, workers: &mut Vec<
             assert_eq!(worker.ended(), Some(0));
         }
         Fault::Database | Fault::Bucket => {
-            drop(trapped);
             let server = if matches!(fault, Fault::Database) { "postgres" } else { "s3" };
             let crash = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/fleet/crash");
             assert!(

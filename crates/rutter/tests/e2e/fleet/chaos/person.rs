@@ -7,8 +7,8 @@ use rutter_core::{
     Decision, Event, Fact, InputId, Interruption, Message, Outcome, SessionId, Source, Status, TurnOptions,
 };
 use rutter_protocol::{
-    Address, Caller, Client, ClientError, GetState, Notification, Resolve, ResumeTurn, Submit, Subscribe,
-    new_input_id,
+    Address, Caller, Client, ClientError, Code, GetState, Notification, Resolve, ResumeTurn, Submit,
+    Subscribe, new_input_id,
 };
 use tokio::time::{sleep, timeout};
 
@@ -28,7 +28,7 @@ pub struct Person {
     session: Option<SessionId>,
     has_followed_up: bool,
     events: Vec<Arc<Event>>,
-    connections: usize,
+    was_cut_off: bool,
     troubles: Vec<String>,
 }
 
@@ -39,13 +39,13 @@ pub struct Witnessed {
     pub messages: [InputId; 2],
     /// The log from its start, as it was streamed.
     pub events: Vec<Arc<Event>>,
-    pub connections: usize,
+    pub was_cut_off: bool,
 }
 
 impl Person {
     pub fn new(job: usize, address: Address, source: Source, counter: Arc<Counter>) -> Self {
         let messages = [new_input_id(), new_input_id()];
-        let (session, has_followed_up, events, connections, troubles) = Default::default();
+        let (session, has_followed_up, events, was_cut_off, troubles) = Default::default();
         Self {
             job,
             address,
@@ -55,7 +55,7 @@ impl Person {
             session,
             has_followed_up,
             events,
-            connections,
+            was_cut_off,
             troubles,
         }
     }
@@ -63,6 +63,7 @@ impl Person {
     pub async fn see_it_through(mut self) -> Witnessed {
         let attempts = async {
             while let Err(error) = self.follow().await {
+                self.was_cut_off |= matches!(error, ClientError::Disconnected);
                 self.troubles.push(error.to_string());
                 sleep(RETRY_PAUSE).await;
             }
@@ -75,15 +76,14 @@ impl Person {
                 self.job, self.session, self.troubles
             );
         }
-        let Self { job, session, messages, events, connections, .. } = self;
-        Witnessed { job, session: session.unwrap(), messages, events, connections }
+        let Self { job, session, messages, events, was_cut_off, .. } = self;
+        Witnessed { job, session: session.unwrap(), messages, events, was_cut_off }
     }
 
     /// Every request bears repeating, so after any failure it starts again. A request that starts a run
     /// subscribes its caller, so those have connections of their own.
     async fn follow(&mut self) -> Result<(), ClientError> {
         let mut client = self.address.connect().await?;
-        self.connections += 1;
         if self.session.is_none() {
             let options = TurnOptions { source: Some(self.source.clone()), ..TurnOptions::default() };
             let message = Message { text: format!("Job {}", self.job), options, ..Message::default() };
@@ -97,8 +97,11 @@ impl Person {
                 self.rescue(&session).await?;
             } else if !self.has_followed_up && (self.job.is_multiple_of(2) || self.has_ended_a_turn()) {
                 // Half steer a running turn, and half wake a session that has gone to sleep.
-                self.submit(1, Message { text: FOLLOW_UP.into(), ..Message::default() }).await?;
-                self.has_followed_up = true;
+                match self.submit(1, Message { text: FOLLOW_UP.into(), ..Message::default() }).await {
+                    // The events that say so are on their way.
+                    Err(ClientError::Refused(refusal)) if refusal.code == Code::PARKED => {}
+                    sent => self.has_followed_up = sent.map(|_| true)?,
+                }
             }
             self.take_event(&mut client).await?;
         }
