@@ -12,11 +12,12 @@ use rustix::process::Signal;
 use rutter_testkit::{Failure, Gate, Protocol, Reply, Step};
 use serde_json::{Value, json};
 
-use crate::world::{KEY, PATIENCE, Running, World, assert_holds, parse, until};
+use crate::world::{KEY, KEY_VARIABLE, PATIENCE, Running, World, assert_holds, parse, until};
 
 /// A Host that finds the key with no client.
 fn host(world: &World, flags: &[&str]) -> Running {
-    world.configure(Protocol::Chat, &world.model.base_url(), &format!("api_key = \"{KEY}\""));
+    let stored = format!("[environment]\n{KEY_VARIABLE} = \"{KEY}\"");
+    world.configure(Protocol::Chat, &world.model.base_url(), &stored);
     let host = world.spawn(&[&["host", "serve"], flags].concat());
     until("the Host", || host.stderr().contains("serving"));
     host
