@@ -19,12 +19,12 @@ fn holds(worker: &Worker, session: &str) -> bool {
 
 fn changes(rig: &Rig, supervisor: &str, kind: &str) -> Vec<Value> {
     let all = rig.events(supervisor, "task_changed").into_iter();
-    all.filter(|event| event["change"]["change"] == kind).collect()
+    all.filter(|event| event["change"] == kind).collect()
 }
 
 fn child(rig: &Rig, supervisor: &str, task: &str) -> String {
     let started = changes(rig, supervisor, "started").into_iter().rfind(|event| event["task"] == task);
-    started.unwrap()["change"]["child"].as_str().unwrap().to_owned()
+    started.unwrap()["child"].as_str().unwrap().to_owned()
 }
 
 fn await_request(rig: &Rig, agent: &str, number: usize) {
@@ -214,16 +214,14 @@ fn a_family_spends_freely_while_watched_and_else_pauses_as_one_until_it_is_cance
     let _worker = rig.worker(&[]);
     let costly = |tokens| Reply::default().call(bash("echo work > w")).usage(tokens, 0, 0);
     let plan = submit(&[task("a", &[]), task("b", &["a"]), task("c", &["a"])]);
-    // Neither alone is over the budget.
-    let half =
-        || [unwatched.before(costly(6000))].into_iter().chain((0..99).map(|_| costly(1).into())).collect();
+    let endless = || (0..200).map(|_| unwatched.before(costly(2000))).collect();
     play(
         &rig,
         [
             (SUPERVISOR, steps![plan, wait()].into()),
             ("a", steps![costly(11_000), costly(11_000), "ok"].into()),
-            ("b", half()),
-            ("c", half()),
+            ("b", endless()),
+            ("c", endless()),
         ],
     );
     let (running, session) = rig.begin(&["--graph"], []);
@@ -232,7 +230,10 @@ fn a_family_spends_freely_while_watched_and_else_pauses_as_one_until_it_is_cance
     assert_eq!(rig.events(&child(&rig, &session, "a"), "run_interrupted").len(), 0);
     running.signal(rustix::process::Signal::KILL);
     running.wait();
-    rig.await_sql("SELECT count(*) FROM watchers", "0");
+    rig.await_sql(
+        &format!("SELECT count(*) FROM watchers WHERE session = '{session}' AND until > now()"),
+        "0",
+    );
     unwatched.open();
     rig.await_sql("SELECT count(*) FROM leases", "0");
     for member in [session.clone(), child(&rig, &session, "b"), child(&rig, &session, "c")] {
@@ -241,7 +242,7 @@ fn a_family_spends_freely_while_watched_and_else_pauses_as_one_until_it_is_cance
     }
     rig.rutter(&["cancel", &session]).exits(0);
     assert!(rig.sessions().iter().all(|listed| listed["status"] == "idle"));
-    assert!(changes(&rig, &session, "ended").iter().all(|event| event["change"]["tree"].is_string()));
+    assert!(changes(&rig, &session, "ended").iter().all(|event| event["tree"].is_string()));
 }
 
 #[test]
