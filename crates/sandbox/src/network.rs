@@ -131,7 +131,8 @@ impl Network {
 pub struct Entrances(BTreeMap<SocketAddr, Entrance>);
 
 struct Entrance {
-    address: SocketAddr,
+    /// `None`: only the session itself reaches the server.
+    address: Option<SocketAddr>,
     _forwarding: Option<AbortOnDropHandle<()>>,
     _way: Option<Arc<Way>>,
 }
@@ -150,13 +151,13 @@ impl Entrances {
                 continue;
             }
             let entrance = match tunnels {
-                None => Entrance { address: server, _forwarding: None, _way: None },
+                None => Entrance { address: Some(server), _forwarding: None, _way: None },
                 // A port of the machine could be one that the worker sends its own credentials to.
                 Some(tunnels)
                     if network.run.lock().as_ref().is_some_and(|run| run.policy.is_for_tenant()) =>
                 {
                     Entrance {
-                        address: server,
+                        address: None,
                         _forwarding: None,
                         _way: Some(network.way_to(server, tunnels.clone())),
                     }
@@ -164,7 +165,7 @@ impl Entrances {
                 Some(tunnels) => {
                     let Some((listener, port)) = network.listen(server.port()).await else { continue };
                     let forwarding = tokio::spawn(tunnels.clone().forward(listener, Some(server)));
-                    let address = (Ipv4Addr::LOCALHOST, port).into();
+                    let address = Some((Ipv4Addr::LOCALHOST, port).into());
                     let way = network.way_to(server, tunnels.clone());
                     Entrance {
                         address,
@@ -178,6 +179,6 @@ impl Entrances {
     }
 
     pub fn urls(&self) -> Vec<String> {
-        self.0.values().map(|entrance| format!("http://{}", entrance.address)).collect()
+        self.0.values().filter_map(|entrance| Some(format!("http://{}", entrance.address?))).collect()
     }
 }
