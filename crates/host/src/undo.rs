@@ -22,6 +22,7 @@ use self::unreported::Unreported;
 use crate::aftermath::Leftovers;
 use crate::errors::About;
 use crate::host::Host;
+use crate::prepare::kept;
 
 /// Of files, of conflicts and of what is not restored, each.
 const MAX_LISTED: usize = 1000;
@@ -205,7 +206,13 @@ impl Host {
         })?;
         let fork = SessionId::opened_by(&new_input_id());
         Journal::create(&*self.store, &fork, Some((&id, *end))).await.about(&id)?;
-        self.slot(&fork).open().await?.journal.branch(None).await.about(&fork)?;
+        // The settings of a turn that ran on another Host grant nothing here.
+        let own = journal.read(|session| (*end < session.arrived).then(|| kept(session)));
+        let forked = self.slot(&fork).open().await?.journal;
+        match own {
+            Some(options) => forked.branch_with(options).await.about(&fork)?,
+            None => forked.branch(None).await.about(&fork)?,
+        }
         Ok(fork)
     }
 
