@@ -100,6 +100,10 @@ fn a_session_born_on_the_fleet_is_pulled_by_one_machine_into_a_new_folder() {
     other.rutter(&["pull", &session, "-C", "copy"]).fails(2, &["has moved to"]);
     laptop.rutter(&["pull", &session, "-C", "copy"]).exits(0);
     assert_eq!(sh(&laptop.workspace.join("copy"), "git log --format=%s; git status -s"), "second\nfirst\n");
+    // Its last turn was the fleet's, whose folder is not this machine's.
+    let fork = laptop.rutter(&["fork", &session]).exits(0).stdout;
+    laptop.turn(&["-s", fork.trim()], steps![bash("pwd"), "Seen."]);
+    assert_holds(laptop.last_request().results().last().unwrap(), &["project/copy"]);
     laptop.turn(&["-s", &session], steps![bash("cat made"), "Seen."]);
     assert_holds(laptop.last_request().results().last().unwrap(), &["made"]);
 }
