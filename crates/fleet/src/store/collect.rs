@@ -95,7 +95,7 @@ pub async fn collect(backend: &Backend, collection: &Collection) -> Result<Colle
 impl FleetStore {
     async fn collect(&self, collection: &Collection, report: &mut Collected) -> Result<(), StoreError> {
         if !collection.dry_run {
-            self.write_tombstones(None).await?;
+            self.write_overdue_manifests().await?;
             self.query("DELETE FROM spent_tokens WHERE tenant = $1 AND day < current_date - 400", &[])
                 .await?;
         }

@@ -61,6 +61,16 @@ impl FleetStore {
         .await
     }
 
+    /// Those that a worker did not live to write.
+    pub(super) async fn write_overdue_manifests(&self) -> Result<(), StoreError> {
+        let sql = "SELECT id FROM sessions WHERE tenant = $1 AND changes > manifested
+                   AND NOT EXISTS (SELECT FROM leases WHERE tenant = $1 AND session = id AND token IS NOT NULL)";
+        for row in self.query(sql, &[]).await? {
+            self.write_manifest(&row.get::<_, &str>(0).parse().map_err(failed)?).await?;
+        }
+        self.write_tombstones(None).await.map(drop)
+    }
+
     /// Those that are due, for one session or for all. Returns how many.
     pub(super) async fn write_tombstones(&self, session: Option<&SessionId>) -> Result<usize, StoreError> {
         let sql = format!(

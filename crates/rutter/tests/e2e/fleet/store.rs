@@ -248,10 +248,12 @@ fn an_empty_database_is_rebuilt_from_the_bucket() {
             );
             store.settle(&writer.id).await.unwrap();
         }
+        Writer::new(&*fleet.store(Rights::All), "unsettled", None).await.write(&["its worker died"]).await;
         store.delete(&id("deleted")).await.unwrap();
         let listed = store.list(Filter::default()).await.unwrap();
         let head = store.head(&id("timed")).await.unwrap();
         // What the manifest names outlasts a collection, though the session has moved on.
+        fleet.lease("timed", 1);
         let later = Some(fleet.image_with(&store, "kept", b"changed").await);
         let epoch = store.claim(&id("timed")).await.unwrap();
         store
@@ -265,7 +267,7 @@ fn an_empty_database_is_rebuilt_from_the_bucket() {
         let fleet = Fleet { backend: fleet.rig.backend().await, rig: fleet.rig };
         let refusal = rutter_fleet::store::collect(&fleet.backend, &Default::default()).await.unwrap_err();
         assert!(refusal.to_string().contains("rebuild"));
-        assert_eq!(rebuild(&fleet.backend).await.unwrap().sessions, 2);
+        assert_eq!(rebuild(&fleet.backend).await.unwrap().sessions, 3);
         garbage::collect_now(&fleet).await;
         let store = fleet.store(Rights::Reader);
         assert_eq!(store.list(Filter::default()).await.unwrap(), listed);
