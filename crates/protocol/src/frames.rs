@@ -2,6 +2,8 @@
 
 use std::future::ready;
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
@@ -21,7 +23,7 @@ pub type AnyFrames = Box<dyn Frames + Send + Sync>;
 
 pub(crate) fn line_frames(stream: UnixStream) -> impl Frames {
     let lines = Framed::new(stream, crate::codec());
-    SinkExt::<String>::sink_map_err(lines, io::Error::other).map_err(io::Error::other)
+    IoErrors(lines).map_err(io::Error::other)
 }
 
 pub fn web_frames<S: AsyncRead + AsyncWrite + Unpin>(socket: WebSocketStream<S>) -> impl Frames {
@@ -31,10 +33,40 @@ pub fn web_frames<S: AsyncRead + AsyncWrite + Unpin>(socket: WebSocketStream<S>)
         Ok(_) => None,
         Err(error) => Some(Err(io::Error::other(error))),
     };
-    socket
-        .sink_map_err(io::Error::other)
+    IoErrors(socket)
         .with(|text: String| ready(io::Result::Ok(Message::text(text))))
         .filter_map(move |message| ready(incoming(message)))
+}
+
+/// `sink_map_err` would panic on a second error, as when a sink is closed after a send has failed.
+struct IoErrors<S>(S);
+
+impl<T, S: Sink<T, Error: std::error::Error + Send + Sync + 'static> + Unpin> Sink<T> for IoErrors<S> {
+    type Error = io::Error;
+
+    fn poll_ready(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.0.poll_ready_unpin(context).map_err(io::Error::other)
+    }
+
+    fn start_send(mut self: Pin<&mut Self>, item: T) -> io::Result<()> {
+        self.0.start_send_unpin(item).map_err(io::Error::other)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.0.poll_flush_unpin(context).map_err(io::Error::other)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.0.poll_close_unpin(context).map_err(io::Error::other)
+    }
+}
+
+impl<S: Stream + Unpin> Stream for IoErrors<S> {
+    type Item = S::Item;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<S::Item>> {
+        self.0.poll_next_unpin(context)
+    }
 }
 
 pub fn web_limit(message_bytes: usize) -> WebSocketConfig {
