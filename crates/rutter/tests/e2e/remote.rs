@@ -154,6 +154,8 @@ fn a_remote_client_sends_no_environment() {
     assert_holds(socket.read().unwrap().to_text().unwrap(), &["host/status"]);
     let status = HostStatus::of_this_binary(&StateRoot::locate(&Env::from_iter([("HOME", "/")])).unwrap());
     socket.send(Message::text(json!({"id": 1, "result": status}).to_string())).unwrap();
+    assert_holds(socket.read().unwrap().to_text().unwrap(), &["client/hello"]);
+    socket.send(Message::text(json!({"id": 2, "result": {"access": "control"}}).to_string())).unwrap();
     assert_eq!(
         parse(socket.read().unwrap().to_text().unwrap())["params"]["caller"],
         json!({"directory": "~"})
