@@ -92,14 +92,19 @@ impl Person {
         let session = self.session.clone().unwrap();
         self.counter.introduce(self.job, &session);
         client.call(&Subscribe { session: session.clone(), after: self.events.len() as u64 }).await?;
+        let mut is_parked = false;
         while !self.is_finished() {
             if self.is_needed() {
                 self.rescue(&session).await?;
-            } else if !self.has_followed_up && (self.job.is_multiple_of(2) || self.has_ended_a_turn()) {
+                is_parked = false;
+            } else if !is_parked
+                && !self.has_followed_up
+                && (self.job.is_multiple_of(2) || self.has_ended_a_turn())
+            {
                 // Half steer a running turn, and half wake a session that has gone to sleep.
                 match self.submit(1, Message { text: FOLLOW_UP.into(), ..Message::default() }).await {
                     // The events that say so are on their way.
-                    Err(ClientError::Refused(refusal)) if refusal.code == Code::PARKED => {}
+                    Err(ClientError::Refused(refusal)) if refusal.code == Code::PARKED => is_parked = true,
                     sent => self.has_followed_up = sent.map(|_| true)?,
                 }
             }
