@@ -1,5 +1,7 @@
 //! Git credentials in the control plane. They expire by the database's clock.
 
+mod seal;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use rutter_sandbox::{Credential, Repository};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
+use self::seal::Seal;
 use crate::backend::{Backend, Error};
 
 const MAX_FOR_TENANT: i64 = 10_000;
@@ -31,7 +34,7 @@ pub(crate) fn of(backend: Backend, tenant: &str) -> Arc<dyn Grants> {
 pub(crate) async fn expire(backend: Backend) {
     loop {
         let delete = "DELETE FROM git_grants WHERE expires_at <= now()";
-        if let Err(error) = backend.with(|client| async move { client.execute(delete, &[]).await }).await {
+        if let Err(error) = backend.query(delete, &[]).await {
             tracing::warn!("cannot delete the grants that have expired: {error}");
         }
         tokio::time::sleep(EXPIRY_PERIOD).await;
@@ -46,11 +49,13 @@ impl Stored {
         session: &SessionId,
         more: &[&(dyn ToSql + Sync)],
     ) -> Result<Vec<Row>, Error> {
-        let session = session.as_str();
-        let values = &[&[&self.tenant as &(dyn ToSql + Sync), &session], more].concat();
-        self.backend
-            .with(|client| async move { client.query(&client.prepare_cached(sql).await?, values).await })
-            .await
+        let whose: [&(dyn ToSql + Sync); 2] = [&self.tenant, &session.as_str()];
+        self.backend.query(sql, &[&whose, more].concat()).await
+    }
+
+    /// A sealed token opens for nothing else.
+    fn purpose(&self, session: &SessionId, url: &str) -> String {
+        format!("{} {session} {url}", self.tenant)
     }
 }
 
@@ -71,7 +76,8 @@ impl Grants for Stored {
         );
         let Credential { repository, push, user, token } = &lent;
         let (name, url, seconds) = (repository.name(), repository.to_string(), time.as_secs_f64());
-        let rows = self.query(&sql, session, &[&name, &url, push, user, token, &seconds]).await?;
+        let token = Seal::of(&self.backend).await?.close(token, &self.purpose(session, &url))?;
+        let rows = self.query(&sql, session, &[&name, &url, push, user, &token, &seconds]).await?;
         let full = || Code::QUOTA.because(format!("a tenant can hold {MAX_FOR_TENANT} grants; revoke some"));
         Ok(shown(rows.first().ok_or_else(full)?)?)
     }
@@ -93,11 +99,11 @@ impl Grants for Stored {
         wanted: &Repository,
     ) -> Result<Option<Credential>, RpcError> {
         let sql = format!("SELECT url, push, user_name, token {LIVE} AND repository = $3");
-        let read = |row: Row| {
-            let (push, user, token) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-            let repository = Repository::parse(row.try_get(0)?).ok();
-            Ok::<_, Error>(repository.map(|repository| Credential { repository, push, user, token }))
-        };
-        Ok(self.query(&sql, session, &[&wanted.name()]).await?.pop().map_or(Ok(None), read)?)
+        let Some(row) = self.query(&sql, session, &[&wanted.name()]).await?.pop() else { return Ok(None) };
+        let (url, seal) = (row.get(0), Seal::of(&self.backend).await?);
+        // The key was replaced, which ends every grant.
+        let Some(token) = seal.open(row.get(3), &self.purpose(session, url)) else { return Ok(None) };
+        let (push, user) = (row.get(1), row.get(2));
+        Ok(Repository::parse(url).ok().map(|repository| Credential { repository, push, user, token }))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use futures_util::TryStreamExt;
 use ring::rand::{SecureRandom, SystemRandom};
 use rutter_core::Digest;
 use rutter_protocol::{Access, NAME_RULE, TokenEntry, is_name};
@@ -9,8 +10,10 @@ use serde::Serialize;
 use tokio_postgres::Row;
 
 use crate::backend::{Backend, Error};
+use crate::store::TENANTS;
 
 pub(crate) const REVOCATIONS: &str = "revocations";
+const OBJECTS_AT_ONCE: usize = 1000;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Tenant {
@@ -76,6 +79,14 @@ fn mistake<T>(words: impl ToString) -> Result<T, Error> {
     Err(Error::Setting(words.to_string()))
 }
 
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    match SystemRandom::new().fill(&mut bytes) {
+        Ok(()) => Ok(bytes),
+        Err(_) => mistake("the system has no random numbers to give"),
+    }
+}
+
 /// Creates the tenant, or changes its quotas.
 pub async fn save(backend: &Backend, name: &str, changes: QuotaChanges) -> Result<(), Error> {
     if !is_tenant_name(name) {
@@ -83,23 +94,42 @@ pub async fn save(backend: &Backend, name: &str, changes: QuotaChanges) -> Resul
             "a tenant's name has 1 to 64 of a-z, 0-9, `-` and `_`, and starts with a letter or digit",
         );
     }
-    let mut key = [0; 32];
-    if SystemRandom::new().fill(&mut key).is_err() {
-        return mistake("the system has no random numbers to give");
-    }
+    let key = random::<32>()?;
     let sql = "INSERT INTO tenants AS old (name, key, max_running, max_daily_tokens, max_bytes)
                VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name) DO UPDATE SET
                max_running = CASE WHEN $6 THEN $3 ELSE old.max_running END,
                max_daily_tokens = CASE WHEN $7 THEN $4 ELSE old.max_daily_tokens END,
-               max_bytes = CASE WHEN $8 THEN $5 ELSE old.max_bytes END";
+               max_bytes = CASE WHEN $8 THEN $5 ELSE old.max_bytes END
+               WHERE NOT old.removed RETURNING name";
     let QuotaChanges { max_running: running, max_daily_tokens: tokens, max_bytes: bytes } = changes;
     let new = (running.flatten(), tokens.flatten(), bytes.flatten());
     let given = (running.is_some(), tokens.is_some(), bytes.is_some());
-    backend
+    let saved = backend
         .query(sql, &[&name, &key.as_slice(), &new.0, &new.1, &new.2, &given.0, &given.1, &given.2])
         .await?;
+    if saved.is_empty() {
+        return mistake(format!("the tenant {name} was removed, and a name is used once; choose another"));
+    }
     // A higher quota may let sessions run that were held back.
     backend.query("SELECT pg_notify('leases', 'queue')", &[]).await.map(drop)
+}
+
+/// Deletes all that the tenant has, in the database and then in the bucket. If it is cut short, it can be run again.
+pub async fn remove(backend: &Backend, name: &str) -> Result<(), Error> {
+    if !backend.owns_bucket().await? {
+        return mistake("the bucket belongs to another database; check RUTTER_BUCKET");
+    }
+    let obstacle =
+        backend.query("SELECT remove_tenant($1)", &[&name]).await?.pop().and_then(|row| row.get(0));
+    if let Some::<String>(obstacle) = obstacle {
+        return mistake(format!("cannot remove {name:.64}: {obstacle}"));
+    }
+    let objects = backend.bucket.list(&format!("{TENANTS}/{name}"));
+    let mut pages = objects.map_ok(|object| object.location.to_string()).try_chunks(OBJECTS_AT_ONCE);
+    while let Some(page) = pages.try_next().await.map_err(|failed| failed.1)? {
+        backend.bucket.delete(&page).await?;
+    }
+    Ok(())
 }
 
 /// In the order of their names.
@@ -107,7 +137,7 @@ pub async fn list(backend: &Backend) -> Result<Vec<Tenant>, Error> {
     let sql = "SELECT name, max_running, max_daily_tokens, max_bytes, tokens_today, bytes,
                    (SELECT count(*) FROM sessions WHERE tenant = name),
                    (SELECT count(*) FROM leases WHERE tenant = name AND counted)
-               FROM tenants JOIN tenant_usage ON tenant = name ORDER BY name";
+               FROM tenants JOIN tenant_usage ON tenant = name WHERE NOT removed ORDER BY name";
     let tenant = |row: &Row| Tenant {
         name: row.get(0),
         quotas: Quotas { max_running: row.get(1), max_daily_tokens: row.get(2), max_bytes: row.get(3) },
@@ -122,7 +152,7 @@ pub async fn list(backend: &Backend) -> Result<Vec<Tenant>, Error> {
 /// It fails unless the database and the bucket both answer.
 pub async fn totals(backend: &Backend) -> Result<Totals, Error> {
     backend.check().await?;
-    let sql = "SELECT (SELECT count(*) FROM tenants), (SELECT count(*) FROM sessions), held, waiting,
+    let sql = "SELECT (SELECT count(*) FROM tenants WHERE NOT removed), (SELECT count(*) FROM sessions), held, waiting,
                    (SELECT count(DISTINCT worker) FROM leases), (SELECT count(*) FROM pending_approvals)
                FROM queue_depth";
     let row = backend.with(|db| async move { db.query_one(sql, &[]).await }).await?;
@@ -137,7 +167,7 @@ pub async fn totals(backend: &Backend) -> Result<Totals, Error> {
 }
 
 pub(crate) async fn exists(backend: &Backend, name: &str) -> Result<bool, Error> {
-    let sql = "SELECT FROM tenants WHERE name = $1";
+    let sql = "SELECT FROM tenants WHERE name = $1 AND NOT removed";
     Ok(is_tenant_name(name) && !backend.query(sql, &[&name]).await?.is_empty())
 }
 

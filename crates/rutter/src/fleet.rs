@@ -5,7 +5,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use indicatif::HumanBytes;
-
 use rutter_fleet::backend::{Backend, Error};
 use rutter_fleet::store::{self, Collection};
 use rutter_fleet::tenants::{self, QuotaChanges, Tenant};
@@ -37,6 +36,8 @@ enum Command {
         #[arg(long, value_name = "N|none")]
         max_storage_mb: Option<Quota<i32>>,
     },
+    /// Delete a tenant and all its sessions for good, once its tokens are revoked
+    Remove { tenant: String },
     /// List the tenants, with their use and their quotas
     Tenants {
         /// Print a JSON array
@@ -130,6 +131,7 @@ pub async fn run(Args { command }: Args, here: &Surroundings) -> Result<(), Fail
             };
             Ok(tenants::save(backend, &name, changes).await?)
         }
+        Command::Remove { tenant } => Ok(tenants::remove(backend, &tenant).await?),
         Command::Tenants { json: true } => output::json(&tenants::list(backend).await?),
         Command::Tenants { json: false } => list(&tenants::list(backend).await?),
         Command::Token(command) => run_token(command, backend).await,

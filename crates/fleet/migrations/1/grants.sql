@@ -7,7 +7,8 @@ CREATE TABLE git_grants (
     url text NOT NULL,
     push text[] NOT NULL,
     user_name text NOT NULL,
-    token text NOT NULL,
+    -- Sealed with a key that is in the bucket.
+    token bytea NOT NULL,
     expires_at timestamptz NOT NULL,
     PRIMARY KEY (tenant, session, repository)
 );

@@ -101,12 +101,16 @@ impl Connection {
             reply.headers_mut().insert(header::LOCATION, elsewhere);
             return Ok(reply);
         }
-        let found = loans.lender.credential(&named).await.map_err(|error| target.unreachable(error))?;
-        let Credential { repository, push, user, token } =
-            found.ok_or_else(|| refuse("it has expired, or was revoked".into()))?;
-        if service == PUSH && push.is_empty() {
-            return Err(refuse("it is only for fetching".into()));
-        }
+        let look_up = || async {
+            match loans.lender.credential(&named).await.map_err(|error| target.unreachable(error))? {
+                None => Err(refuse("it has expired, or was revoked".into())),
+                Some(it) if service == PUSH && it.push.is_empty() => {
+                    Err(refuse("it is only for fetching".into()))
+                }
+                Some(credential) => Ok(credential),
+            }
+        };
+        let mut credential = look_up().await?;
 
         let (head, body) = request.into_parts();
         let (mut body, mut start) = (body.into_data_stream(), Vec::new());
@@ -114,12 +118,16 @@ impl Connection {
             if head.headers.contains_key(header::CONTENT_ENCODING) {
                 return Err(Refusal::Unfit("a compressed push cannot be checked"));
             }
-            let mut commands = Commands { branches: &push, judged: 0 };
+            let mut commands = Commands { branches: &credential.push, judged: 0 };
             while !commands.are_all_in(&start).map_err(refuse)? {
                 let more = body.next().await.and_then(Result::ok);
                 start.extend(more.ok_or(Refusal::Unfit("the push ends within its commands"))?);
             }
+            // A command could have held them back until its grant had ended or narrowed.
+            credential = look_up().await?;
+            Commands { branches: &credential.push, judged: 0 }.are_all_in(&start).map_err(refuse)?;
         }
+        let Credential { repository, user, token, .. } = credential;
 
         let gate = Unasked(&*self.gate);
         let route = target.route_by(self.lookup, repository.is_encrypted(), &gate, &self.env).await?;

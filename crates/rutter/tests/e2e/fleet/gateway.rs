@@ -7,6 +7,7 @@ use rutter_testkit::{Gate, Reply, steps};
 use serde_json::json;
 
 use super::rig::{Rig, TENANT, wait};
+use crate::wakeups::{schedule, schedules};
 use crate::world::{assert_holds, bash, parse, until};
 
 #[track_caller]
@@ -224,4 +225,51 @@ fn the_operator_sets_quotas_one_by_one_and_is_told_of_mistakes() {
     fleet(&["token", "issue", "acme", "laptop"]).fails(2, &["revoke it"]);
     fleet(&["token", "revoke", "acme", "desk"]).fails(2, &["token list acme"]);
     assert_holds(&fleet(&["token", "list", "acme"]).exits(0).stdout, &["control", "laptop"]);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_tenant_over_its_storage_is_refused_and_a_removed_one_leaves_nothing() {
+    let rig = Rig::new();
+    let fleet = |args: &[&str]| rig.admin(&[&["fleet"], args].concat());
+    sleeping_session(&rig);
+    let neighbour = rig.address(&rig.tenant("acme2"));
+    let put = PutBlob { bytes: Binary(b"kept".to_vec()) };
+    wait(async { neighbour.connect().await.unwrap().call(&put).await.unwrap() });
+    fleet(&["tenant", TENANT, "--max-storage-mb", "0"]).exits(0);
+    rig.write("new", "not uploaded yet");
+    rig.rutter(&["run", "go"]).fails(1, &["storage"]);
+
+    let objects_of =
+        |tenant| rig.objects().keys().filter(|name| name.contains(&format!("/{tenant}/"))).count();
+    fleet(&["remove", "absent"]).fails(2, &["no such tenant"]);
+    fleet(&["remove", TENANT]).fails(2, &["revoke them"]);
+    assert!(objects_of(TENANT) > 0);
+    fleet(&["token", "revoke", TENANT, "test"]).exits(0);
+    for _ in 0..2 {
+        fleet(&["remove", TENANT]).exits(0);
+    }
+    assert_eq!((objects_of(TENANT), objects_of("acme2")), (0, 1));
+    let left =
+        "SELECT tenant FROM sessions UNION SELECT tenant FROM blobs UNION SELECT tenant FROM manifests";
+    assert_eq!(rig.sql(left), "acme2");
+    assert_eq!(parse(&fleet(&["tenants", "--json"]).exits(0).stdout)[0]["name"], "acme2");
+    fleet(&["tenant", TENANT]).fails(2, &["was removed"]);
+    fleet(&["token", "issue", TENANT, "again"]).fails(2, &["no tenant"]);
+    assert_eq!(parse(&fleet(&["gc", "--json"]).exits(0).stdout)["problems"], json!([]));
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_wakeup_is_changed_through_the_gateway_by_its_tenant_alone() {
+    let rig = Rig::new();
+    let _worker = rig.worker(&[]);
+    let (id, _) = schedule(&rig, &["--in", "5h", "report"]);
+    let stranger = rig.laptop(&rig.tenant("other"));
+    stranger.rutter(&["--host", "fleet", "schedule", "remove", &id]).exits(2);
+    for change in ["pause", "resume", "remove"] {
+        assert_eq!(schedules(&rig).len(), 1);
+        rig.rutter(&["schedule", change, &id]).exits(0);
+    }
+    assert_eq!(schedules(&rig).len(), 0);
 }

@@ -171,6 +171,7 @@ fn a_grant_serves_its_repository_its_branches_and_its_time() {
     assert!(refused.contains("answered 401") && !refused.contains("Basic"), "{refused}");
 
     assert_holds(&grant(&format!("{TOKEN}\r\n"), &["--push", "fix"]).exits(0).stdout, &["push to fix"]);
+    assert!(!rig.sql("SELECT encode(token, 'escape') FROM git_grants").contains(TOKEN));
     // Beyond 1 MiB, git probes first and then sends in chunks.
     let work = format!(
         "git clone -q {url} c && cd c && head -c 2000000 /dev/urandom > big && git add big && git commit -qm big && \
