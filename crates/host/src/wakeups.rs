@@ -114,7 +114,7 @@ impl Host {
         Ok(())
     }
 
-    async fn list_wakeups(&self, only: Option<SessionId>) -> Result<Vec<WakeupEntry>, RpcError> {
+    async fn list_wakeups(self: &Arc<Self>, only: Option<SessionId>) -> Result<Vec<WakeupEntry>, RpcError> {
         let mut all = Vec::new();
         let sessions = match only {
             Some(id) => vec![id],
@@ -127,6 +127,15 @@ impl Host {
                 Err(error) if sessions.len() > 1 && matches!(error.code, Code::DAMAGED | Code::NOT_FOUND) => {
                 }
                 Err(error) => return Err(error),
+            }
+        }
+        let is_webhook = |entry: &WakeupEntry| entry.standing.wakeup.trigger == Trigger::Webhook;
+        if self.fleet().is_none()
+            && all.iter().any(is_webhook)
+            && let Err(deaf) = self.listen_for_hooks().await
+        {
+            for entry in all.iter_mut().filter(|entry| is_webhook(entry)) {
+                entry.obstacle = Some(deaf.message.clone());
             }
         }
         all.sort_by_key(|entry| (entry.standing.paused, entry.standing.wakeup.due.unwrap_or(Millis::MAX)));

@@ -2,20 +2,21 @@
 
 mod times;
 
+use clap::builder::Resettable;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rutter_core::{SessionId, Trigger, WakeupId, text};
+use rutter_core::{SessionId, Source, Trigger, WakeupId, text};
 use rutter_protocol::{
     AddWakeup, AddedWakeup, Address, ChangeWakeup, Client, GetEndpoint, ListWakeups, WakeupAction,
     WakeupEntry, When, new_input_id,
 };
 
 pub use self::times::when;
-use crate::cli::SessionFlags;
+use crate::cli::{GitFlags, SessionFlags};
 use crate::failure::Failure;
 use crate::surroundings::Surroundings;
 use crate::upload::Upload;
-use crate::{output, prompt};
+use crate::{grant, output, prompt};
 
 pub const HOST_STOPPED: &str = "schedules and webhooks wait until a Host runs again, which the next rutter \
                                 command starts; `rutter host service install` keeps one running";
@@ -101,6 +102,8 @@ struct Timing {
 }
 
 #[derive(clap::Args)]
+// As `run` has it, --git also conflicts with --continue, which is not here.
+#[command(mut_arg("git", |git| git.conflicts_with(Resettable::Reset).conflicts_with_all(["session", "directory"])))]
 struct Task {
     /// What each turn is asked. `-` reads it from stdin
     #[arg(required = true)]
@@ -109,6 +112,8 @@ struct Task {
     #[arg(short, long, value_name = "ID")]
     #[arg(conflicts_with_all = ["model", "effort", "mode", "substrate", "graph", "directory"])]
     session: Option<SessionId>,
+    #[command(flatten)]
+    git: GitFlags,
     #[command(flatten)]
     flags: SessionFlags,
 }
@@ -165,7 +170,7 @@ pub async fn webhook(args: WebhookArgs, here: &Surroundings) -> Result<(), Failu
         WebhookCommand::Add(task) => {
             let added = add(When::Webhook, task, here).await?;
             show(added.session.clone(), added.wakeup.clone(), here).await?;
-            output::note("sign each call by Standard Webhooks, or give GitHub the secret");
+            output::note("sign each call by Standard Webhooks, or give GitHub the secret and choose JSON");
             advise(&added, here);
             Ok(())
         }
@@ -189,7 +194,11 @@ impl Timing {
             }
             Self { at, .. } => {
                 let at = at.and_then(|text| times::instant(&text, &zone, Timestamp::now()));
-                let unread = || Failure::usage("--at takes a time such as 17:30 or \"2030-05-01 09:00\"");
+                let unread = || {
+                    Failure::usage(
+                        "--at takes a time such as 17:30 or \"2030-05-01 09:00\"; --tz gives its zone",
+                    )
+                };
                 Ok(When::At { at: at.ok_or_else(unread)? })
             }
         }
@@ -197,16 +206,26 @@ impl Timing {
 }
 
 async fn add(when: When, task: Task, here: &Surroundings) -> Result<AddedWakeup, Failure> {
-    let Task { prompt, session, flags } = task;
+    let Task { prompt, session, git, flags } = task;
+    let (id, repository) = (new_input_id(), git.source(here).await?);
+    if let Some(Source::Git { url, .. }) = repository.as_ref().filter(|_| git.git_token) {
+        if prompt == ["-"] {
+            return Err(Failure::usage("--git-token reads stdin, so give the prompt as an argument"));
+        }
+        grant::ahead(&SessionId::opened_by(&id), url, here).await?;
+    }
     let prompt = if prompt == ["-"] { prompt::text(&prompt).await? } else { prompt.join(" ") };
     let caller = here.located(flags.directory.as_deref()).await?;
     let mut client = here.connect().await?;
     let mut options = flags.options(&caller);
     if client.tenant().is_some() && session.is_none() {
         options.workspace = None;
-        options.source = Some(Upload::of(flags.directory.as_deref(), here)?.source(true).await?);
+        options.source = match repository {
+            None => Some(Upload::of(flags.directory.as_deref(), here)?.source(true).await?),
+            repository => repository,
+        };
     }
-    Ok(client.call(&AddWakeup { session, id: new_input_id(), prompt, when, options, caller }).await?)
+    Ok(client.call(&AddWakeup { session, id, prompt, when, options, caller }).await?)
 }
 
 fn advise(added: &AddedWakeup, here: &Surroundings) {

@@ -11,7 +11,9 @@ use async_trait::async_trait;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{StatusCode, header};
 use ring::rand::SystemRandom;
-use rutter_core::{Input, MAX_PAYLOAD_BYTES, Session, SessionId, Trigger, WakeupChange, WakeupId, text};
+use rutter_core::{
+    Input, InputId, MAX_PAYLOAD_BYTES, Session, SessionId, Trigger, WakeupChange, WakeupId, text,
+};
 use rutter_protocol::{Code, DeliverHook, Endpoint, GetEndpoint, Method, RpcError, replace_file};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::timeout;
@@ -26,25 +28,36 @@ const KEY_FILE: &str = "webhook.key";
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_WAITING_CALLS: usize = 100;
-const MAX_CALLS_A_MINUTE: u32 = 120;
+const MAX_CALLS_A_MINUTE: usize = 120;
+const MAX_REPEATS_A_MINUTE: u32 = 10;
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Hooks {
     key: OnceCell<[u8; 32]>,
     listener: Mutex<Option<(u16, AbortOnDropHandle<()>)>>,
-    /// When each webhook's minute began, and its signed calls since. Unsigned ones can shut nobody out.
-    calls: parking_lot::Mutex<HashMap<(SessionId, WakeupId), (Instant, u32)>>,
+    minutes: parking_lot::Mutex<HashMap<(SessionId, WakeupId), Minute>>,
+}
+
+/// A webhook's signed calls of late, and how often each came. Neither a forgery nor a replay shuts others out.
+struct Minute {
+    began: Instant,
+    calls: HashMap<InputId, u32>,
 }
 
 impl Hooks {
     fn is_one_too_many(&self, call: &DeliverHook) -> bool {
-        let mut calls = self.calls.lock();
-        calls.retain(|_, (since, _)| since.elapsed() < MINUTE);
-        let (_, count) =
-            calls.entry((call.session.clone(), call.wakeup.clone())).or_insert((Instant::now(), 0));
+        let mut minutes = self.minutes.lock();
+        minutes.retain(|_, minute| minute.began.elapsed() < MINUTE);
+        let Minute { calls, .. } = minutes
+            .entry((call.session.clone(), call.wakeup.clone()))
+            .or_insert_with(|| Minute { began: Instant::now(), calls: HashMap::new() });
+        if calls.len() >= MAX_CALLS_A_MINUTE && !calls.contains_key(&call.id) {
+            return true;
+        }
+        let count = calls.entry(call.id.clone()).or_default();
         *count = count.saturating_add(1);
-        *count > MAX_CALLS_A_MINUTE
+        *count > MAX_REPEATS_A_MINUTE
     }
 
     pub(super) async fn stop_listening(&self) {

@@ -1,5 +1,6 @@
 //! When a schedule is due.
 
+use croner::errors::CronError;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -63,7 +64,10 @@ fn next_match(expression: &str, zone: &str, after: Millis) -> Result<Millis, Tim
     if expression.len() > MAX_CRON_BYTES {
         return Err(TimeError::Cron(format!("it has over {MAX_CRON_BYTES} bytes")));
     }
-    let unusable = |error: croner::errors::CronError| TimeError::Cron(error.to_string());
+    let unusable = |error| match error {
+        CronError::TimeSearchLimitExceeded => TimeError::Cron("no date matches it".into()),
+        error => TimeError::Cron(error.to_string()),
+    };
     let parser = CronParser::builder()
         .seconds(Seconds::Disallowed)
         .year(Year::Disallowed)

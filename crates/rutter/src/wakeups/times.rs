@@ -14,15 +14,27 @@ pub fn duration(text: &str) -> Result<u64, &'static str> {
 
 /// A time of day stands for its next occurrence.
 pub fn instant(text: &str, zone: &TimeZone, now: Timestamp) -> Option<Millis> {
+    let text = &with_two_digit_hour(text.trim());
     let exact = text.parse::<ZonedDateTime>().map(|time| time.timestamp()).or_else(|_| text.parse());
     let in_zone = |time: DateTime| zone.to_zoned_datetime(time).ok().map(|time| time.timestamp());
     let next_of_day = || {
-        let padded = format!("{}{text}", if text.find(':')? == 1 { "0" } else { "" });
-        let today = now.to_zoned_datetime(zone.clone()).date().to_datetime(padded.parse::<Time>().ok()?);
+        let time = text.parse::<Time>().ok().filter(|_| text.contains(':') && !text.contains(['+', '-']))?;
+        let today = now.to_zoned_datetime(zone.clone()).date().to_datetime(time);
         in_zone(today).filter(|time| *time > now).or_else(|| in_zone(today.tomorrow().ok()?))
     };
-    let time = exact.ok().or_else(|| text.parse().ok().and_then(in_zone)).or_else(next_of_day)?;
+    let time = match exact {
+        Ok(time) => time,
+        // The parsers of local times would pass over a [zone], as that of a time of day would over an offset.
+        Err(_) if text.contains('[') => return None,
+        Err(_) => text.parse().ok().and_then(in_zone).or_else(next_of_day)?,
+    };
     Some(time.as_millisecond().try_into().unwrap_or(0))
+}
+
+fn with_two_digit_hour(text: &str) -> String {
+    let Some((before, rest)) = text.split_once(':') else { return text.to_owned() };
+    let (date, hour) = before.split_at(before.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+    format!("{date}{}{hour}:{rest}", if hour.len() == 1 { "0" } else { "" })
 }
 
 pub fn local(at: Millis) -> String {
@@ -50,12 +62,14 @@ mod tests {
         for (text, expected) in [
             ("13:00", "2027-01-02T11:00Z"),
             ("9:30", "2027-01-03T07:30Z"),
-            ("2027-02-01 09:00", "2027-02-01T07:00Z"),
+            ("2027-02-01 9:00", "2027-02-01T07:00Z"),
             ("2027-02-01T09:00:00-05:00", "2027-02-01T14:00Z"),
         ] {
             assert_eq!(read(text), expected.parse().ok(), "{text}");
         }
-        assert_eq!((read("9"), read("soon")), (None, None));
+        for text in ["9", "soon", "17:30+05:00", "17:30[Asia/Tokyo]", "2030-05-01T09:00[Mars/Olympus]"] {
+            assert_eq!(read(text), None, "{text}");
+        }
         assert_eq!((duration("1d 2H"), duration("-1s").ok()), (Ok(93_600_000), None));
     }
 }

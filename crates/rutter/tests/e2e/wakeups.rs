@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 
 use base64::Engine;
@@ -152,7 +152,8 @@ fn a_bad_schedule_is_refused_and_makes_no_session() {
     for (args, words) in [
         (&["--every", "10ms"][..], "at least a second"),
         (&["--at", "2001-01-01 09:00"], "has passed"),
-        (&["--cron", "0 9 30 2 *", "--tz", "UTC"], "cron"),
+        (&["--cron", "0 9 30 2 *", "--tz", "UTC"], "no date matches"),
+        (&["--in", "1h", "--git", "https://example.com/app.git"], "only on a fleet"),
         (&["--cron", "* * * * * *", "--tz", "UTC"], "cron"),
         (&["--cron", "0 9 * * *", "--tz", "Mars/Olympus"], "time zone"),
         (&["--in", "1h", "--model", "nobody/nothing"], "nobody"),
@@ -200,6 +201,28 @@ fn a_webhook_takes_each_signed_call_once_and_keeps_its_url() {
     assert_eq!(hook.post(&hook.standard("b", 0, "x"), "x"), refused);
     assert!(!world.rutter(&["export", &hook.session]).exits(0).stdout.contains(&hook.secret));
     assert_eq!(fs::metadata(world.root.join("webhook.key")).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_replayed_call_shuts_no_other_out() {
+    let world = World::new();
+    world.model.otherwise(Reply::text("Done."));
+    let _host = host(&world, &[]);
+    let hook = Hook::add(&world, &["triage"]);
+    let replays = Vec::from_iter((0..130).map(|_| hook.call_as_github("1", "old")));
+    assert!(replays[0] == 202 && replays.contains(&429), "{replays:?}");
+    assert_eq!(hook.call_as_github("2", "new"), 202);
+}
+
+#[test]
+fn a_webhook_whose_port_is_taken_says_so() {
+    let world = World::new();
+    let hook = Hook::add(&world, &["triage"]);
+    world.rutter(&["host", "stop"]).exits(0);
+    let other = TcpListener::bind(hook.url.split('/').nth(2).unwrap()).unwrap();
+    assert_holds(&world.rutter(&["webhook"]).exits(0).stdout, &["held up", "Free the port"]);
+    drop(other);
+    world.rutter(&["host", "stop"]).exits(0);
 }
 
 #[test]

@@ -111,6 +111,26 @@ mod tests {
     }
 
     #[test]
+    fn format_2_takes_the_folder_only_from_an_import_that_has_not_run() {
+        let (mut db, path) = (Connection::open_in_memory().unwrap(), Path::new("db"));
+        apply(&mut db, path, &MIGRATIONS[..1]).unwrap();
+        let (turn, import) = (r#"{"workspace_id":"1"}"#, r#"{"type":"session_imported"}"#);
+        for (key, events) in (1..).zip([[turn, "{}", "{}"], [turn, import, "{}"], [turn, import, turn]]) {
+            let summary = r#"INSERT INTO summaries VALUES (?, 'idle', '/w', 1, 0, 0, '{"workspace":"/w"}')"#;
+            db.execute(summary, [key]).unwrap();
+            for (seq, event) in (1..).zip(events) {
+                let insert = "INSERT INTO events VALUES ((? << 32) + ?, x'', ?)";
+                db.execute(insert, (key, seq, event.as_bytes())).unwrap();
+            }
+        }
+
+        apply(&mut db, path, MIGRATIONS).unwrap();
+        let both =
+            "SELECT group_concat(workspace || (summary ->> 'workspace') ORDER BY session) FROM summaries";
+        assert_eq!(db.query_row(both, [], |row| row.get::<_, String>(0)).unwrap(), "/w/w,,/w/w");
+    }
+
+    #[test]
     fn migrations_run_once_each_and_whole_or_not_at_all() {
         let (mut db, path) = (Connection::open_in_memory().unwrap(), Path::new("db"));
         let steps = [
