@@ -33,7 +33,7 @@ pub use self::rebuild::{Rebuilt, rebuild};
 use crate::backend::Backend;
 
 /// The bucket's folder that has one for each tenant.
-const TENANTS: &str = "tenants";
+pub(crate) const TENANTS: &str = "tenants";
 /// How many objects one call reads or writes at a time.
 const PARALLEL: usize = 16;
 
