@@ -50,6 +50,15 @@ fn with_cause(error: &tokio_postgres::Error) -> String {
 }
 
 impl Error {
+    /// What a tenant may hear. The detail can name addresses, objects and tables, so it goes only to the log.
+    fn cause(&self) -> &'static str {
+        tracing::warn!("{self}");
+        match self {
+            Self::Bucket(_) => "the fleet cannot use its bucket; try again later, or ask its operator",
+            _ => "the fleet cannot use its database; try again later, or ask its operator",
+        }
+    }
+
     /// Whether a restart, a failover or another transaction may be the cause.
     fn may_pass(&self) -> bool {
         let Self::Query(error) = self else { return matches!(self, Self::Silent) };
@@ -64,13 +73,13 @@ impl Error {
 
 impl From<Error> for rutter_protocol::RpcError {
     fn from(error: Error) -> Self {
-        rutter_protocol::Code::STORAGE.because(error)
+        rutter_protocol::Code::STORAGE.because(error.cause())
     }
 }
 
 impl From<Error> for rutter_store::StoreError {
     fn from(error: Error) -> Self {
-        Self::Backend(error.to_string())
+        Self::Backend(error.cause().to_owned())
     }
 }
 
@@ -98,6 +107,8 @@ impl Backend {
             .max_size(CONNECTIONS)
             .build()
             .map_err(|error| Error::Setting(error.to_string()))?;
+        // Whoever uses a backend must have a log, as only that has the detail of a failure.
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init().ok();
         Ok(Self { id: id.into(), listener: Listener::start(address.clone()), address, pool, bucket })
     }
 

@@ -15,13 +15,14 @@ mod sweep;
 mod upload;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::ObjectMeta;
 use parking_lot::Mutex;
-use rutter_core::{Digest, SessionId};
+use rutter_core::{Digest, SessionId, Summary};
 use rutter_store::{Store, StoreError};
 use serde_json::{Value, json};
 use tokio_postgres::Row;
@@ -82,6 +83,14 @@ impl FleetStore {
         let row =
             self.about(session, "SELECT image FROM sessions WHERE tenant = $1 AND id = $2", &[]).await?;
         row.get::<_, Option<&[u8]>>(0).map(digest).transpose()
+    }
+
+    /// Where the session's log has its workspace, if there is an image of that.
+    pub(crate) async fn workspace(&self, session: &SessionId) -> Result<Option<PathBuf>, StoreError> {
+        let sql = "SELECT summary FROM sessions WHERE tenant = $1 AND id = $2 AND image IS NOT NULL";
+        let rows = self.query(sql, &[&session.as_str()]).await?;
+        let summary = rows.first().and_then(|row| serde_json::from_str(row.get::<_, Option<_>>(0)?).ok());
+        Ok(summary.map(|summary: Summary| summary.workspace))
     }
 
     /// `$1` is the tenant.

@@ -83,7 +83,6 @@ impl Worker {
         options: Options,
         draining: CancellationToken,
     ) -> Result<Arc<Self>, Error> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init().ok();
         let workshop = Workshop::open(root)?;
         workshop.check(env).await?;
         let ours = workshop.path().display().to_string();

@@ -1,10 +1,11 @@
 //! An event as it is stored: versioned JSON, chained by a digest, with its large fields in blobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use rutter_core::{Digest, Event, Head, Seq, SessionId};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::{Blobs, Store, StoreError};
 
@@ -12,6 +13,12 @@ const EVENT_VERSION: u32 = 1;
 /// A longer event would not fit one page of the database.
 const INLINE_EVENT_BYTES: usize = 4000;
 const INLINE_FIELD_BYTES: usize = 512;
+/// How a record starts if it has no field in a blob. The others have their fields in alphabetical order.
+const WHOLE: &[u8] = br#"{"v":1,"#;
+/// So many pages are parsed at once, each on a thread, while the events before them are used.
+const PAGES_AHEAD: usize = 4;
+/// Fewer records are not worth a thread.
+const LONG_PAGE: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -78,6 +85,9 @@ impl Record {
 
     /// The blobs that hold this record's large fields.
     pub fn spilled(&self) -> Result<BTreeMap<String, Digest>, StoreError> {
+        if self.bytes.starts_with(WHOLE) {
+            return Ok(BTreeMap::new());
+        }
         let envelope: Envelope = self.parse(&self.bytes)?;
         if envelope.v > EVENT_VERSION {
             return Err(StoreError::TooNew(format!("event {}", self.seq)));
@@ -87,13 +97,23 @@ impl Record {
 
     /// Decodes the event, which must be the one that follows `head`.
     pub async fn open_after(&self, head: Head, blobs: &dyn Blobs) -> Result<Event, StoreError> {
+        self.check_follows(head)?;
+        self.open(blobs).await
+    }
+
+    fn check_follows(&self, head: Head) -> Result<(), StoreError> {
         if self.seq != head.seq + 1 {
             return Err(StoreError::Damaged(format!("event {} is missing", head.seq + 1)));
         }
         if self.digest != head.digest.chain(&self.bytes) {
             return Err(StoreError::Damaged(format!("event {} does not match its digest", self.seq)));
         }
-        self.open(blobs).await
+        Ok(())
+    }
+
+    /// `None`: it needs blobs, or [`Self::open`] will say what is wrong with it.
+    fn parse_whole(&self) -> Option<Event> {
+        self.bytes.starts_with(WHOLE).then(|| self.parse(&self.bytes).ok())?
     }
 
     fn parse<'a, T: Deserialize<'a>>(&self, bytes: &'a [u8]) -> Result<T, StoreError> {
@@ -105,11 +125,18 @@ impl Record {
     }
 }
 
+/// Each record, with its event if that has been parsed ahead.
+type Page = Vec<(Record, Option<Event>)>;
+
 /// Reads a log from its start to where it ended when the reader was made, checking the chain.
 pub struct Reader<'a> {
     store: &'a dyn Store,
     session: &'a SessionId,
-    page: std::vec::IntoIter<Record>,
+    page: <Page as IntoIterator>::IntoIter,
+    /// A failure waits its turn, as the events before it can be read.
+    ahead: VecDeque<Result<JoinHandle<Page>, StoreError>>,
+    /// The last record that was fetched.
+    fetched: Seq,
     at: Head,
     end: Head,
 }
@@ -117,7 +144,8 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub async fn new(store: &'a dyn Store, session: &'a SessionId) -> Result<Self, StoreError> {
         let end = store.head(session).await?;
-        Ok(Self { store, session, page: Vec::new().into_iter(), at: Head::EMPTY, end })
+        let (page, ahead) = Default::default();
+        Ok(Self { store, session, page, ahead, fetched: 0, at: Head::EMPTY, end })
     }
 
     /// The last event that was read.
@@ -130,13 +158,41 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         if self.page.len() == 0 {
-            self.page = self.store.read(self.session, self.at.seq).await?.into_iter();
+            self.page = self.next_page().await?.into_iter();
         }
-        let record = self.page.next().filter(|_| self.at.seq < self.end.seq).ok_or_else(|| {
+        let (record, parsed) = self.page.next().filter(|_| self.at.seq < self.end.seq).ok_or_else(|| {
             StoreError::Damaged(format!("the log does not end as recorded, after event {}", self.at.seq))
         })?;
-        let event = record.open_after(self.at, self.store).await?;
+        record.check_follows(self.at)?;
+        let event = match parsed {
+            Some(event) => event,
+            None => record.open(self.store).await?,
+        };
         self.at = record.head();
         Ok(Some(event))
+    }
+
+    async fn next_page(&mut self) -> Result<Page, StoreError> {
+        let parse = |record: Record| {
+            let event = record.parse_whole();
+            (record, event)
+        };
+        while self.fetched < self.end.seq
+            && self.ahead.len() < PAGES_AHEAD
+            && !matches!(self.ahead.back(), Some(Err(_)))
+        {
+            let records = self.store.read(self.session, self.fetched).await;
+            self.fetched = records.iter().flatten().last().map_or(self.fetched, |last| last.seq);
+            match records {
+                Ok(records) if records.len() < LONG_PAGE && self.ahead.is_empty() => {
+                    return Ok(records.into_iter().map(|record| (record, None)).collect());
+                }
+                records => self.ahead.push_back(
+                    records.map(|records| spawn_blocking(move || records.into_iter().map(parse).collect())),
+                ),
+            }
+        }
+        let Some(parsing) = self.ahead.pop_front() else { return Ok(Page::new()) };
+        parsing?.await.map_err(|error| StoreError::Backend(error.to_string()))
     }
 }

@@ -114,7 +114,8 @@ impl FleetStore {
         let object = self.backend.bucket.get(&path, None).await?.unwrap_or_default();
         let entries = blocking(move || decode(&object)).await?.ok_or_else(|| {
             let Span { first_seq, last_seq, .. } = span;
-            StoreError::Damaged(format!("events {first_seq} to {last_seq} are missing or altered ({path})"))
+            tracing::warn!("{path} is missing or altered");
+            StoreError::Damaged(format!("events {first_seq} to {last_seq} are missing or altered"))
         })?;
         self.cache.keep_segment(&span.object, entries.clone());
         Ok(entries)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use rutter_host::Leased;
 use rutter_protocol::*;
 use serde_json::Value;
@@ -87,9 +88,12 @@ impl Mailbox {
         let is_message = starts_a_turn(&request.method);
         let (owner, done) = (self.owner.clone(), CancellationToken::new());
         let when_done = done.clone().drop_guard();
+        let is_waking = is_first && is_message && request.method != StartTask::NAME;
         self.answering.spawn(async move {
             let _when_done = when_done;
-            owner.answer(request).await
+            // In a task of its own, as replaying the log keeps this one busy.
+            let unpacking = is_waking.then(|| tokio::spawn(owner.clone().unpack_ahead()));
+            tokio::join!(owner.answer(request), OptionFuture::from(unpacking)).0
         });
         timeout(if is_message { Duration::MAX } else { HEAD_START }, done.cancelled()).await.ok();
         if is_first && is_message {
@@ -116,6 +120,12 @@ impl Mailbox {
 }
 
 impl Owner {
+    async fn unpack_ahead(self) {
+        if let Ok(Some(workspace)) = self.hold.store.workspace(&self.hold.session).await {
+            self.session.unpack_ahead(&workspace).await;
+        }
+    }
+
     async fn answer(&self, Request { id, method, params, tries }: Request) -> Result<(), RpcError> {
         let is_input = params.get("id").is_some_and(Value::is_string);
         let is_repeatable = is_input || REPEATABLE.contains(&&*method);
@@ -127,6 +137,15 @@ impl Owner {
         } else {
             self.session.answer(&method, params).await
         };
+        // A webhook has been acknowledged, so it waits for a service that is away, however long that takes.
+        if let Err(error @ RpcError { code: Code::STORAGE, .. }) = &reply
+            && method == DeliverHook::NAME
+            && self.backend.check().await.is_err()
+        {
+            let statement = "UPDATE requests SET tries = $3 WHERE id = $2 AND begun_by = $1";
+            self.backend.query(statement, &[&self.hold.token, &id, &(tries - 1)]).await?;
+            return Err(error.clone());
+        }
         // Nobody may be waiting to hear that an input failed, so it gets another lease.
         let is_worth_repeating =
             |error: &&RpcError| is_input && tries < MAX_TRIES && error.code == Code::STORAGE;

@@ -1,6 +1,7 @@
 //! What a worker does with a session that it holds: answer for it, keep it going, and put it to sleep.
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -101,6 +102,13 @@ impl Leased {
 
     pub fn feed(&self) -> Feed {
         self.slot.place.feed.clone()
+    }
+
+    /// Unpacks the session's image, which its log has at `path`, without waiting for the log to be read.
+    /// If that fails, the run that needs the folder tries again and says why.
+    pub async fn unpack_ahead(&self, path: &Path) {
+        self.workspace.name_after(path);
+        self.workspace.unpacked().await.ok();
     }
 
     /// As for a local client, but one that brings no environment.

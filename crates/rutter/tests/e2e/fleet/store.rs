@@ -2,7 +2,7 @@
 
 mod connections;
 mod garbage;
-mod relay;
+pub mod relay;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::process::Signal;
 use rutter_testkit::{Call, Gate, Reply, steps};
 use serde_json::json;
 
-use super::rig::{Rig, TENANT, Worker};
+use super::rig::{Rig, TENANT, Worker, wait};
+use super::store::relay::Relay;
 use crate::world::{assert_holds, bash, until};
 
 /// A file of the session's workspace, while this worker has that.
@@ -40,9 +42,8 @@ fn write(path: &str) -> Call {
 
 const HELD_UP: &str = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
 
-/// Opens `reply`, and returns when the commit of the event `ahead` of now is held up. Emptying `hold` lets it go.
-fn hold_up(rig: &Rig, session: &str, reply: &Gate, ahead: usize) {
-    let seq = rig.log(session).len() + ahead;
+/// Holds up every commit that reaches event `seq`. Emptying `hold` lets them go.
+fn hold_commits(rig: &Rig, seq: usize) {
     rig.sql(&format!(
         "CREATE TABLE hold AS SELECT 1;
          CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
@@ -50,6 +51,11 @@ fn hold_up(rig: &Rig, session: &str, reply: &Gate, ahead: usize) {
          CREATE TRIGGER hold BEFORE UPDATE ON sessions FOR EACH ROW WHEN (NEW.head_seq >= {seq})
          EXECUTE FUNCTION hold()"
     ));
+}
+
+/// Opens `reply`, and returns when the commit of the event `ahead` of now is held up.
+fn hold_up(rig: &Rig, session: &str, reply: &Gate, ahead: usize) {
+    hold_commits(rig, rig.log(session).len() + ahead);
     reply.open();
     rig.await_sql(&format!("SELECT count(*) {HELD_UP}"), "1");
 }
@@ -147,6 +153,73 @@ fn a_worker_that_was_paused_past_its_lease_kills_its_sandbox_and_commits_nothing
     until("the lease's end", || paused.metric("leases_held") == 0.0);
     assert_eq!(paused.metric("leases_lost_total"), 1.0);
     assert_eq!(rig.log(&session), log);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_worker_that_is_cut_off_from_the_database_kills_its_sandbox_and_commits_nothing() {
+    const DATABASE: &str = "RUTTER_DATABASE_URL";
+    let mut rig = Rig::new();
+    let (relay, _) = wait(Relay::before(&rig, DATABASE));
+    let direct = rig.settings.insert(DATABASE, relay.url.clone()).unwrap();
+    let cut_off = rig.worker(&["--monitor", "127.0.0.1:0"]);
+    rig.settings.insert(DATABASE, direct);
+    let (client, session) = rig.begin(&[], steps![bash("touch lock; flock lock sleep 600")]);
+    let lock = fs::File::open(await_file(&cut_off, &session, "lock")).unwrap();
+    let is_running = || lock.try_lock().map(|()| lock.unlock().unwrap()).is_err();
+    until("the command's start", is_running);
+    relay.is_down.store(true, SeqCst);
+    until("the command's end", || !is_running());
+    let _other = rig.worker(&[]);
+    client.wait().exits(3);
+    await_sleep(&rig);
+    let log = rig.log(&session);
+
+    relay.is_down.store(false, SeqCst);
+    until("the lease's end", || cut_off.metric("leases_held") == 0.0);
+    assert_eq!(rig.log(&session), log);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_fork_that_loses_its_worker_is_not_repeated_and_its_outcome_is_unknown() {
+    let rig = Rig::new();
+    let worker = rig.worker(&[]);
+    let session = rig.turn(&[], steps!["Done."]);
+    await_sleep(&rig);
+    hold_commits(&rig, rig.log(&session).len() + 1);
+    let fork = rig.spawn(&["fork", &session]);
+    rig.await_sql(&format!("SELECT count(*) {HELD_UP}"), "1");
+    drop(worker);
+    rig.sql(&format!("SELECT pg_terminate_backend(pid) {HELD_UP}; DROP TRIGGER hold ON sessions"));
+    let _worker = rig.worker(&[]);
+    assert_holds(&fork.wait().stderr, &["outcome unknown", "session/fork"]);
+    assert_eq!(rig.sql("SELECT count(*) FROM sessions WHERE summary IS NOT NULL"), "1");
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_failure_of_storage_is_logged_and_a_tenant_hears_only_its_cause() {
+    let rig = Rig::new();
+    rig.sql("ALTER TABLE sessions RENAME summary TO gone");
+    let told = rig.rutter(&["sessions"]).stderr;
+    assert!(told.contains("cannot use its database") && !told.contains("summary"), "{told}");
+    until("the detail", || rig.front.as_ref().unwrap().stderr().contains("\"summary\" does not exist"));
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_turn_ends_at_the_storage_quota_and_its_session_can_still_be_deleted() {
+    let rig = Rig::new();
+    rig.admin(&["fleet", "tenant", TENANT, "--max-storage-mb", "1"]).exits(0);
+    let _worker = rig.worker(&[]);
+    // The commit that stores the file also logs the next request.
+    let (client, session) = rig.begin(&[], steps![bash("head -c 2000000 /dev/urandom > noise"), bash("ls")]);
+    client.wait().exits(1);
+    assert_holds(rig.events(&session, "turn_ended")[0]["reason"].as_str().unwrap(), &["storage quota"]);
+    assert_holds(&rig.rutter(&["run", "--session", &session, "more"]).stderr, &["storage quota"]);
+    rig.rutter(&["delete", &session]).exits(0);
+    await_sleep(&rig);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::fleet::rig::Rig;
 
 #[derive(Default)]
 pub struct Relay {
+    /// The setting's value that leads through it.
+    pub url: String,
     reads: AtomicUsize,
     /// The next commit does not reach the server.
     pub lose_commit: AtomicBool,
@@ -22,11 +24,13 @@ pub struct Relay {
 impl Relay {
     /// With a backend that reaches the server of this setting through it.
     pub async fn before(rig: &Rig, setting: &str) -> (Arc<Self>, Backend) {
-        let (relay, url) = (Arc::new(Self::default()), &rig.settings[setting]);
+        let url = &rig.settings[setting];
         let server = url.split(['/', '@']).find(|part| part.starts_with("127.0.0.1:")).unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = url.replace(&server, &listener.local_addr().unwrap().to_string());
         let mut env = rig.fleet_env();
-        env.0.insert(setting.to_owned(), url.replace(&server, &listener.local_addr().unwrap().to_string()));
+        env.0.insert(setting.to_owned(), url.clone());
+        let relay = Arc::new(Self { url, ..Self::default() });
         let shared = relay.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -48,7 +52,7 @@ impl Relay {
         loop {
             tokio::select! {
                 read = client.read(&mut up) => {
-                    let sent = &up[..read.ok().filter(|count| *count > 0)?];
+                    let sent = &up[..read.ok().filter(|count| *count > 0 && !self.is_down.load(SeqCst))?];
                     self.reads.fetch_add(sent.starts_with(b"GET ").into(), SeqCst);
                     let is_commit = String::from_utf8_lossy(sent).contains("\"segments/");
                     if is_commit && self.lose_commit.swap(false, SeqCst) {
