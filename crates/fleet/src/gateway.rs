@@ -20,7 +20,6 @@ pub async fn start(
     listen: &Listen,
     assets: Assets,
 ) -> Result<Gateway, ServeError> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init().ok();
     tokio::spawn(crate::grants::expire(backend.clone()));
     Gateway::start(root, Arc::new(backend), listen, assets).await
 }
