@@ -117,7 +117,8 @@ impl Host {
         let tree = self.snapshots.take(&copy, None, &self.closing).await?.tree;
         let seq = self.store.head(&task.child).await.map_or(0, |head| head.seq);
         spawn_blocking(move || {
-            Outset::note(&holder, seq).and_then(|()| fs::write(holder.join(NOTES), notes))
+            Outset::note(&holder, &holder.join(TREE), &copy, seq)
+                .and_then(|()| fs::write(holder.join(NOTES), notes))
         })
         .await??;
         Ok(tree)

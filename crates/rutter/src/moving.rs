@@ -83,8 +83,13 @@ pub async fn push(args: PushArgs, here: &Surroundings) -> Result<(), Failure> {
             ),
             ..refusal
         })?;
-        if ours.away.is_none() {
-            give_up(&local, &fleet, &Upload::of(Some(&folder), here)?).await?;
+        match &ours.away {
+            None => give_up(&local, &fleet, &Upload::of(Some(&folder), here)?).await?,
+            // The fleet collects an upload that no session has taken up.
+            Some(away) if !fleet.wire.missing(&[away.image]).await.map_err(Failure::failed)?.is_empty() => {
+                Upload::of(Some(&folder), here)?.image(&fleet.wire).await?;
+            }
+            Some(_) => {}
         }
         departed = fleet.take_over(&local, &folder, options.clone()).await.map_err(again("push"))?;
     } else if !fleet.holds(ours.head).await? {
@@ -237,6 +242,7 @@ fn report(pull: &Pull) -> Vec<String> {
     let lists = [
         ("not brought back, as they run outside the sandbox or were never uploaded", &pull.held),
         ("other programs run these outside the sandbox, so read them first", &pull.runs_later),
+        ("branches have moved; in case they were rewritten, their old commits are kept as", &pull.kept),
     ];
     let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
     let lists = lists.map(|(what, names)| format!("{what}: {}", some_of(names)));

@@ -17,6 +17,8 @@ use crate::output;
 use crate::surroundings::Surroundings;
 
 const NAMES_SHOWN: usize = 20;
+/// A request ends before the blob that would take it over this size.
+const REQUEST_BYTES: usize = 32 << 20;
 
 /// A Host's blobs, over the protocol.
 pub struct Wire {
@@ -61,9 +63,17 @@ impl Blobs for Wire {
         let digests = Vec::from_iter(blobs.iter().map(|blob| Digest::of(blob)));
         let missing = self.missing(&digests).await?;
         let wanted = blobs.into_iter().zip(digests).filter(|(_, digest)| missing.contains(digest));
-        let blobs = Vec::from_iter(wanted.map(|(blob, _)| Binary(blob)));
-        self.progress.inc(blobs.iter().map(|blob| blob.0.len() as u64).sum());
-        if blobs.is_empty() { Ok(()) } else { self.call(&PutBlobs { blobs }).await.map_err(lost) }
+        let mut wanted = wanted.map(|(blob, _)| Binary(blob)).peekable();
+        while let Some(first) = wanted.next() {
+            let (mut bytes, mut blobs) = (first.0.len(), vec![first]);
+            while let Some(blob) = wanted.next_if(|blob| bytes + blob.0.len() <= REQUEST_BYTES) {
+                bytes += blob.0.len();
+                blobs.push(blob);
+            }
+            self.call(&PutBlobs { blobs }).await.map_err(lost)?;
+            self.progress.inc(bytes as u64);
+        }
+        Ok(())
     }
 
     async fn get(&self, digest: Digest) -> Result<Vec<u8>, StoreError> {
@@ -139,10 +149,16 @@ impl Upload {
         Ok(Self { folder, policy, here: here.clone() })
     }
 
-    /// A linked worktree's `.git` is among it, as that names a folder which only this machine has.
+    /// `.git` is among it if the history is kept outside the folder, in one that only this machine has.
     pub fn hidden(&self) -> Hidden {
-        let (policy, git) = (self.policy.clone(), self.folder.join(".git"));
-        Arc::new(move |path| !policy.can_read(path) || path == git && !git.is_dir())
+        let (policy, git) =
+            (self.policy.clone(), self.has_history_outside().then(|| self.folder.join(".git")));
+        Arc::new(move |path| !policy.can_read(path) || git.as_deref() == Some(path))
+    }
+
+    /// It is a linked worktree, a submodule, or a subfolder of a repository.
+    fn has_history_outside(&self) -> bool {
+        self.folder.join(".git").is_file() || self.policy.enclosing().is_some()
     }
 
     pub fn snapshots(&self, fleet: &Arc<Wire>) -> Snapshots {
@@ -167,7 +183,7 @@ impl Upload {
             notes
                 .push(format!("left out, as secrets, caches or what cannot be read: {}", some_of(&left_out)));
         }
-        if git.is_file() || self.policy.enclosing().is_some() {
+        if self.has_history_outside() {
             notes.push("its git history is kept outside it, so the fleet gets only its files".into());
         }
         Ok((image, notes))

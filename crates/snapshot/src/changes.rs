@@ -1,6 +1,6 @@
 //! What a turn's calls did to the workspace, told apart from what happened between them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -8,8 +8,9 @@ use rutter_core::{Digest, Direction, Millis, PastTurn, Seq, Span};
 use tokio::task::spawn_blocking;
 
 use crate::moves::{Moves, below};
-use crate::plan::{ancestors, is_folder};
-use crate::tree::Root;
+use crate::plan::{ancestors, content_of, is_folder};
+use crate::scan::in_any_git;
+use crate::tree::{Compared, Root, split};
 use crate::{Difference, Entry, Error, Merged, Reason, Snapshots, merge, quoted};
 
 pub(crate) type Sides = (Option<Entry>, Option<Entry>);
@@ -160,7 +161,9 @@ impl Snapshots {
         let mut sides = BTreeMap::new();
         if let Some(Window { before, after }) = group.wide {
             let late = self.object::<Root>(after.1).await?.late;
-            sides = moves.follow(self.compare(before.1, after.1).await?, &late);
+            let compared = self.compare(before.1, after.1).await?;
+            let brought = self.brought_in(before.1, after.1, &compared).await?;
+            sides = moves.follow(compared, &late, &brought);
         }
         for (path, own) in &group.narrow {
             let Window { before, after } = own.with(group.wide);
@@ -187,6 +190,36 @@ impl Snapshots {
             }
         }
         Ok(sides)
+    }
+
+    /// The files that have the content or the name of one which vanished from an ignored folder meanwhile.
+    /// Their age cannot tell that they were moved, as a worker has only just made them all. Images can.
+    async fn brought_in(
+        &self,
+        before: Digest,
+        after: Digest,
+        compared: &Compared,
+    ) -> Result<BTreeSet<Vec<u8>>, Error> {
+        let (Some(first), Some(last)) = (self.image_of(before).await?, self.image_of(after).await?) else {
+            return Ok(BTreeSet::new());
+        };
+        let changes = self.diff(first, last).await?;
+        let (mut names, mut contents) = (HashSet::new(), HashSet::new());
+        for (path, was, is) in &changes {
+            if is.is_none()
+                && !compared.contains_key(path)
+                && !in_any_git(path)
+                && let Some(content) = content_of(was)
+            {
+                names.insert(split(path).1);
+                contents.insert(content);
+            }
+        }
+        contents.remove(&Digest::of(b""));
+        let is_brought = |(path, _, is): &&Difference| {
+            content_of(is).is_some_and(|content| contents.contains(&content) || names.contains(split(path).1))
+        };
+        Ok(changes.iter().filter(is_brought).map(|(path, ..)| path.clone()).collect())
     }
 
     /// Calls turned `first` into `left`, and the next call `found` something. This is `first` with the edits

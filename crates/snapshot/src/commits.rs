@@ -17,7 +17,7 @@ use crate::tree::{Child, Root, join, split};
 use crate::{Entry, Error, MAX_FILE_BYTES, Snapshots};
 
 const SHORT_ID: usize = 12;
-const RESCUED: &[u8] = b".git/refs/rutter/";
+pub(crate) const RESCUED: &[u8] = b"refs/rutter/";
 const PACKED_REFS: &[u8] = b".git/packed-refs";
 
 impl Snapshots {
@@ -138,6 +138,12 @@ impl Snapshots {
     }
 }
 
+/// The ref that keeps `commit` once the ref `name`, or `HEAD`, has left it. `None`: it is no commit's id.
+pub(crate) fn rescue_name(name: &[u8], commit: &[u8]) -> Option<Vec<u8>> {
+    let short = commit.get(..SHORT_ID).filter(|_| commit.iter().all(u8::is_ascii_hexdigit))?;
+    Some([RESCUED, short, b"/", name.strip_prefix(b"refs/").unwrap_or(name)].concat())
+}
+
 /// A new ref for each of `then` whose commit none of them names any more.
 fn moved_refs(then: BTreeMap<Vec<u8>, Vec<u8>>, workspace: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
     let read = |path: &[u8]| {
@@ -150,8 +156,7 @@ fn moved_refs(then: BTreeMap<Vec<u8>, Vec<u8>>, workspace: &Path) -> Vec<(Vec<u8
     let now = |path: &Vec<u8>| read(path).or_else(|| packed.get(path).map(|commit| commit.to_vec()));
     let named: BTreeSet<_> = then.keys().filter_map(now).collect();
     let rescue = |(path, commit): (Vec<u8>, Vec<u8>)| {
-        let name = path.strip_prefix(b".git/refs").or(path.strip_prefix(GIT))?;
-        let rescued = [RESCUED, commit.get(..SHORT_ID)?, name].concat();
+        let rescued = join(GIT, &rescue_name(path.strip_prefix(b".git/")?, &commit)?);
         (!named.contains(&commit) && now(&rescued).is_none()).then_some((rescued, commit))
     };
     then.into_iter().filter_map(rescue).collect()

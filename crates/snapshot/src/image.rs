@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::objects::Batch;
 use crate::tracker::{Kind, Tracker};
-use crate::{Entry, Error, Snapshots};
+use crate::{Entry, Error, Reason, Snapshots};
 
 pub(crate) const MAX_IMAGE_ENTRIES: usize = 1_000_000;
 const MAX_IMAGE_BYTES: u64 = 16 << 30;
@@ -80,6 +80,16 @@ impl Snapshots {
     /// The image that a snapshot names.
     pub async fn image_of(&self, tree: Digest) -> Result<Option<Digest>, Error> {
         Ok(self.root(tree).await?.1)
+    }
+
+    /// Whether a worker's image left out a cache.
+    pub async fn lacks_caches(&self, image: Digest) -> Result<bool, Error> {
+        Ok(self
+            .listing(image)
+            .await?
+            .parts
+            .values()
+            .any(|part| part.entry == Entry::NotKept(Reason::Ignored)))
     }
 
     /// `tree`, with an image of the workspace if snapshots are to name one.

@@ -122,11 +122,12 @@ impl Moves {
         }
     }
 
-    /// What one command changed, or several that overlap. `late` is not their work.
+    /// What one command changed, or several that overlap. `late` is not their work, and they did not make `brought`.
     pub(crate) fn follow(
         &mut self,
         mut compared: Compared,
         late: &BTreeSet<Vec<u8>>,
+        brought: &BTreeSet<Vec<u8>>,
     ) -> BTreeMap<Vec<u8>, Sides> {
         self.drop_late(&mut compared, late);
         self.departed.extend(replaced(&compared).filter_map(|(_, [was, _])| identity(was)));
@@ -135,8 +136,9 @@ impl Moves {
         for (path, [was, is]) in compared {
             let is_new =
                 identity(&is).is_none_or(|it| !self.departed.contains(&it)) && !put.contains_key(&path);
-            let is_old =
-                identity(&is).is_some_and(|it| Some(it) != identity(&was) && it.is_older_than(self.began));
+            let is_old = identity(&is).is_some_and(|it| {
+                Some(it) != identity(&was) && (it.is_older_than(self.began) || brought.contains(&path))
+            });
             let is_linked = || self.on_disk(&path).is_some_and(|meta| !meta.is_dir() && meta.nlink() > 1);
             if is_new && is_old && is_kept(&is) && (was.is_none() || is_kept(&was)) && !is_linked() {
                 self.left.insert(format!(

@@ -22,7 +22,7 @@ use crate::objects::{Batch, open_file};
 use crate::plan::ancestors;
 use crate::tracker::{Kind, Tracker};
 use crate::tree::{join, split};
-use crate::{Entry, Error, Hidden, Merged, Snapshots, merge, quoted};
+use crate::{Entry, Error, Hidden, Merged, Reason, Snapshots, merge, quoted};
 
 /// No more of a file is read to compare or merge it.
 const MAX_READ_BYTES: u64 = rutter_core::git_index::MAX_BYTES;
@@ -49,6 +49,8 @@ pub struct Pull {
     pub held: Vec<String>,
     /// What a new folder gets that other programs run.
     pub runs_later: Vec<String>,
+    /// New refs, to the commits that branches leave.
+    pub kept: Vec<String>,
     /// `None` removes.
     steps: BTreeMap<Vec<u8>, Option<Part>>,
     folder: PathBuf,
@@ -84,7 +86,11 @@ impl Snapshots {
         let (store, state_root) = (self.store.clone(), self.state_root.clone());
         spawn_blocking(move || {
             let seen = (!is_new).then(|| look_at(&place, state_root, store.clone())).transpose()?;
-            let ours = seen.as_ref().map(parts_of).unwrap_or_default();
+            let mut ours = seen.as_ref().map(parts_of).unwrap_or_default();
+            // In a subfolder of a repository, a `.git` from elsewhere would take that one's place.
+            if !is_new && (place.hidden)(&place.folder.join(OsStr::from_bytes(GIT))) {
+                ours.insert(GIT.to_vec(), Entry::NotKept(Reason::Ignored).into());
+            }
             if !is_new && !resembles(&ours, base.as_ref().unwrap_or(&theirs)) {
                 return Err(Error::Unrelated(place.folder));
             }
@@ -131,9 +137,9 @@ fn same(a: Option<&Part>, b: Option<&Part>) -> bool {
     a.map(|part| &part.entry) == b.map(|part| &part.entry) || is_folder(a) && is_folder(b)
 }
 
-/// Whether `path` is, or lies in, something that was left out.
-fn is_left_out(parts: &Parts, path: &[u8]) -> bool {
-    ancestors(path).chain([path]).any(|path| parts.get(path).is_some_and(is_unknown))
+/// What was left out that `path` is, or lies in.
+fn left_out<'p>(parts: &Parts, path: &'p [u8]) -> Option<&'p [u8]> {
+    ancestors(path).chain([path]).find(|path| parts.get(*path).is_some_and(is_unknown))
 }
 
 /// What lies in a folder, at any depth.
@@ -148,14 +154,16 @@ impl<'a> Planner<'a> {
     }
 
     fn plan(&mut self) -> Result<(), Error> {
-        let mut of_git = Vec::new();
+        let (mut of_git, mut named) = (Vec::new(), BTreeSet::new());
         for path in BTreeSet::from_iter(self.base.keys().chain(self.theirs.keys())) {
             let [base, ours, theirs] = self.sides(path);
-            if same(base, theirs) || same(ours, theirs) || is_left_out(self.theirs, path) {
+            if same(base, theirs) || same(ours, theirs) || left_out(self.theirs, path).is_some() {
                 continue;
             }
-            if is_left_out(self.ours, path) {
-                self.hold(path);
+            if let Some(outermost) = left_out(self.ours, path) {
+                if named.insert(outermost) {
+                    self.pull.held.push(quoted(outermost));
+                }
             } else if path.split(|byte| *byte == b'/').any(|name| name.eq_ignore_ascii_case(GIT)) {
                 of_git.push(path.as_slice());
             } else if !self.withholds(path, theirs) {

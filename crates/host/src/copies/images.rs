@@ -1,24 +1,23 @@
 //! A task's copy on a fleet: the child's own workspace, which starts as an image of its supervisor's.
 //!
-//! The child may change workers, so what it did is told from images alone, never from inodes or times.
+//! The child may change workers, and inodes and times do not go with it. Then what it did is told from images alone.
 
 use std::collections::{HashMap, HashSet};
-
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rutter_core::{Assignment, Digest, Work};
+use rutter_core::{Assignment, Digest, Span, Work};
 use rutter_protocol::{Code, RpcError, SavedTask, TaskCopy};
 use rutter_runtime::Journal;
 use rutter_snapshot::{Difference, Entry, Error};
 use tokio::task::spawn_blocking;
 
 use super::links::Links;
-use super::save::{Saver, edits_after, is_ignored, is_kept};
-use super::written::{Deleted, Written};
-use super::{Failure, LEFT_OUT, as_path, files, not_copied, section, whereabouts};
+use super::save::{Saver, edits_after, is_ignored, is_kept, spans_after};
+use super::written::{Deleted, Outset, Written};
+use super::{Failure, LEFT_OUT, NOTES, as_path, files, not_copied, section, whereabouts};
 use crate::children::Furnished;
 use crate::errors::{blocking, storage};
 use crate::host::Host;
@@ -69,10 +68,16 @@ impl Host {
         lease.workspace.replace(copy.original.file_name().unwrap_or_default(), image).await?;
         let workspace = self.leased_workspace(None).await?;
         let (links, tree) = (Links::between(&copy.original, &workspace), workspace.clone());
+        let holder = holder_beside(&workspace, copy);
         blocking(move || {
             let mut found = files::below(&tree).filter(|(_, found)| found.is_symlink());
             let led = found.try_for_each(|(link, _)| links.lead_into_copy(&link));
-            led.map_err(|error| Code::INTERNAL.because(not_copied(error.into())))
+            let note = || {
+                fs::create_dir(&holder)?;
+                Outset::note(&holder, &tree, &tree, 0)?;
+                fs::write(holder.join(NOTES), "")
+            };
+            led.and_then(|()| note()).map_err(|error| Code::INTERNAL.because(not_copied(error.into())))
         })
         .await?;
         Ok(Furnished { workspace, notes: copy.notes.clone() + &whereabouts(&copy.original) })
@@ -121,10 +126,69 @@ impl Host {
                 is_there(&self.snapshots.entry(first, edit.0.as_os_str().as_bytes()).await?).then_some(edit),
             );
         }
-        let (deleted, root) = (saver.deleted().await?, workspace.to_owned());
-        let written = spawn_blocking(move || written(&root, &changes, &deleted)).await??;
+        let (deleted, root, holder) =
+            (saver.deleted().await?, workspace.to_owned(), holder_beside(workspace, copy));
+        let mut written;
+        if holder.join(NOTES).exists() {
+            let by_inodes = move || Outset::read(&holder)?.written_since(&holder, &root, &root, &deleted);
+            written = spawn_blocking(by_inodes).await??;
+            // A cache does not last on a fleet, so what was moved into one does not live on there.
+            for file in written.iter_mut().filter(|file| file.origin.is_some()) {
+                if let Some(path) = &file.path
+                    && !is_there(&self.snapshots.entry(last, path).await?)
+                {
+                    file.path = None;
+                }
+            }
+        } else {
+            let gone = deleted.paths.clone();
+            written = spawn_blocking(move || by_content(&root, &changes, &deleted)).await??;
+            let commands = child
+                .read(|it| Vec::from_iter(spans_after(it, made).filter(|span| span.only.is_none()).cloned()));
+            for Span { before, after, .. } in commands {
+                let doubtful =
+                    self.perhaps_moved(before.unwrap_or(base), after.unwrap_or(saver.tree), &gone).await?;
+                written.extend(doubtful.into_iter().map(|path| Written {
+                    path: None,
+                    is_ignored: true,
+                    origin: Some(path),
+                }));
+            }
+        }
         saver.finish(&written, &Links::between(&copy.original, workspace), shared).await
     }
+
+    /// Those of `gone` that one command removed, if it wrote ignored files or had a cache to move them into.
+    async fn perhaps_moved(
+        &self,
+        before: Digest,
+        after: Digest,
+        gone: &HashSet<Vec<u8>>,
+    ) -> Result<Vec<Vec<u8>>, Failure> {
+        let removed = self.snapshots.diff(before, after).await?.into_iter();
+        let removed = Vec::from_iter(
+            removed.filter_map(|(path, _, is)| (is.is_none() && gone.contains(&path)).then_some(path)),
+        );
+        if removed.is_empty() {
+            return Ok(removed);
+        }
+        let (first, last) = (self.image_named_by(before).await?, self.image_named_by(after).await?);
+        for (path, ..) in self.snapshots.diff(first, last).await?.into_iter().filter(is_written) {
+            if !is_kept(&self.snapshots.entry(after, &path).await?) {
+                return Ok(removed);
+            }
+        }
+        Ok(if self.snapshots.lacks_caches(last).await? { removed } else { Vec::new() })
+    }
+}
+
+/// For the copy's `Outset`. It is removed with the workspace, whose inodes it names.
+fn holder_beside(workspace: &Path, copy: &TaskCopy) -> PathBuf {
+    workspace.with_file_name(format!("outset of {}", copy.made_for))
+}
+
+fn is_written((path, _, is): &Difference) -> bool {
+    !matches!(is, None | Some(Entry::Folder { .. })) && as_path(path).iter().all(|name| name != ".git")
 }
 
 fn is_there(entry: &Option<Entry>) -> bool {
@@ -135,18 +199,15 @@ fn content_of(entry: &Option<Entry>) -> Option<Digest> {
     if let Some(Entry::File { content, .. }) = entry { Some(*content) } else { None }
 }
 
-fn written(workspace: &Path, changes: &[Difference], deleted: &Deleted) -> std::io::Result<Vec<Written>> {
+fn by_content(workspace: &Path, changes: &[Difference], deleted: &Deleted) -> std::io::Result<Vec<Written>> {
     let not_ignored: HashSet<_> = files::sort(workspace, |_| true)?.kept.into_iter().collect();
     // An image names a large file otherwise than a snapshot does. Empty files are all alike.
     let lost = changes.iter().filter(|(path, ..)| deleted.paths.contains(path));
-    let mut by_content: HashMap<_, _> =
+    let mut origins: HashMap<_, _> =
         lost.filter_map(|(path, was, _)| Some((content_of(was)?, path))).collect();
-    by_content.remove(&Digest::of(b""));
-    let files = changes.iter().filter(|(path, _, is)| {
-        !matches!(is, None | Some(Entry::Folder { .. })) && as_path(path).iter().all(|name| name != ".git")
-    });
+    origins.remove(&Digest::of(b""));
     let judge = |(path, _, is): &Difference| {
-        let copied = content_of(is).and_then(|content| by_content.get(&content).copied());
+        let copied = content_of(is).and_then(|content| origins.get(&content).copied());
         let origin = deleted.packed_as(as_path(path)).or(copied).cloned();
         Written {
             is_ignored: !not_ignored.contains(&workspace.join(as_path(path))),
@@ -154,7 +215,7 @@ fn written(workspace: &Path, changes: &[Difference], deleted: &Deleted) -> std::
             origin,
         }
     };
-    Ok(files.map(judge).collect())
+    Ok(changes.iter().filter(|change| is_written(change)).map(judge).collect())
 }
 
 /// Only a failure of storage is worth another try.

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rutter_core::{Assignment, Digest, Seq, Session};
+use rutter_core::{Assignment, Digest, Seq, Session, Span};
 use rutter_protocol::SavedTask;
 use rutter_snapshot::{Entry, Reason, Snapshots, quoted};
 use tokio::task::spawn_blocking;
@@ -46,10 +46,12 @@ impl Host {
         let (base, links) = (task.base.ok_or("the copy was never finished")?, Links::of(&holder)?);
         let saver = Saver::new(self, &copy, base).await?;
 
-        let deleted = saver.deleted().await?;
+        let (deleted, place) = (saver.deleted().await?, copy.clone());
         let (seq, written) = spawn_blocking(move || {
             let outset = Outset::read(&holder)?;
-            outset.written_since(&holder, &deleted).map(|written| (outset.seq, written))
+            outset
+                .written_since(&holder, &holder.join(TREE), &place, &deleted)
+                .map(|written| (outset.seq, written))
         })
         .await??;
         // A child that never began has none. If its log is damaged, an apply names the edits that it cannot merge.
@@ -63,9 +65,12 @@ impl Host {
     }
 }
 
+pub(super) fn spans_after(child: &Session, seq: Seq) -> impl Iterator<Item = &Span> {
+    child.past.turns.iter().flat_map(|turn| &turn.spans).filter(move |span| span.from > seq)
+}
+
 pub(super) fn edits_after(child: &Session, seq: Seq, copy: &Path) -> Vec<Edit> {
-    let spans = child.past.turns.iter().flat_map(|turn| &turn.spans).filter(|span| span.from > seq);
-    let edits = spans
+    let edits = spans_after(child, seq)
         .filter_map(|span| Some((Path::new(span.only.as_ref()?).strip_prefix(copy).ok()?, span.before?)));
     let mut seen = BTreeSet::new();
     edits.filter(|(file, _)| seen.insert(*file)).map(|(file, before)| (file.into(), before)).collect()

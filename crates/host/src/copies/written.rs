@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rutter_core::{Digest, Seq};
 use serde::{Deserialize, Serialize};
 
-use super::{NOTES, TREE, WORKSPACE, files};
+use super::{NOTES, files};
 
 const OUTSET: &str = "outset";
 
@@ -55,10 +55,10 @@ fn with_metadata(paths: Vec<PathBuf>) -> impl Iterator<Item = (PathBuf, Metadata
 }
 
 impl Outset {
-    pub(super) fn note(holder: &Path, seq: Seq) -> io::Result<()> {
-        let copy = fs::read_link(holder.join(WORKSPACE))?;
-        let kept = with_metadata(files::sort(&holder.join(TREE), |_| true)?.kept);
-        let paths = kept.filter_map(|(path, found)| Some((found.ino(), relative(&path, &copy)?))).collect();
+    /// `holder` gets the note. `tree` is all that the task can write, and holds its workspace `copy`.
+    pub(super) fn note(holder: &Path, tree: &Path, copy: &Path, seq: Seq) -> io::Result<()> {
+        let kept = with_metadata(files::sort(tree, |_| true)?.kept);
+        let paths = kept.filter_map(|(path, found)| Some((found.ino(), relative(&path, copy)?))).collect();
         fs::write(holder.join(OUTSET), serde_json::to_vec(&Self { seq, paths })?)
     }
 
@@ -67,8 +67,14 @@ impl Outset {
     }
 
     /// What a folder holds comes in one stretch.
-    pub(super) fn written_since(&self, holder: &Path, deleted: &Deleted) -> io::Result<Vec<Written>> {
-        let (copy, marker) = (fs::read_link(holder.join(WORKSPACE))?, holder.join(NOTES).metadata()?);
+    pub(super) fn written_since(
+        &self,
+        holder: &Path,
+        tree: &Path,
+        copy: &Path,
+        deleted: &Deleted,
+    ) -> io::Result<Vec<Written>> {
+        let marker = holder.join(NOTES).metadata()?;
         let made = marker.modified()?;
         let judge = |(full, found): (PathBuf, Metadata), is_ignored| {
             // `mv`, `cp -p` and `tar` keep the time of modification, but not that of change.
@@ -80,17 +86,17 @@ impl Outset {
             if found.is_dir() || !(is_new || moved.is_some()) {
                 return None;
             }
-            let packed = || deleted.packed_as(full.strip_prefix(&copy).ok()?);
+            let packed = || deleted.packed_as(full.strip_prefix(copy).ok()?);
             let copied = || {
                 let alike = deleted.contents.get(&found.len()).filter(|_| found.is_file())?;
                 alike.get(&Digest::of(&fs::read(&full).ok()?))
             };
             let origin = moved.or_else(packed).or_else(copied).cloned();
-            Some(Written { path: relative(&full, &copy), is_ignored, origin })
+            Some(Written { path: relative(&full, copy), is_ignored, origin })
         };
-        let files::Sorted { kept, ignored } = files::sort(&holder.join(TREE), |_| true)?;
+        let files::Sorted { kept, ignored } = files::sort(tree, |_| true)?;
         let in_git =
-            |path: &Path| path.strip_prefix(holder).is_ok_and(|it| it.iter().any(|name| name == ".git"));
+            |path: &Path| path.strip_prefix(tree).is_ok_and(|it| it.iter().any(|name| name == ".git"));
         let ignored = ignored.iter().filter(|path| !in_git(path)).flat_map(|path| files::below(path));
         let ignored = ignored.filter(|(path, _)| !in_git(path)).filter_map(|file| judge(file, true));
         Ok(ignored.chain(with_metadata(kept).filter_map(|file| judge(file, false))).collect())

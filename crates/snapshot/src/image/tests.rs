@@ -188,3 +188,30 @@ async fn a_pull_brings_work_and_commits_but_nothing_that_runs_later() {
         "two\none\norigin\n"
     );
 }
+
+#[tokio::test]
+async fn a_pull_of_rewritten_history_leaves_every_commit_reachable() {
+    let world = World::new();
+    world.sh("a", &format!("git init -qb main; for n in one two; do touch $n; git add .; {COMMIT} $n; done"));
+    world.sh("a", &format!("git checkout -q --detach; {COMMIT} loose --allow-empty"));
+    let base = world.image("a").await;
+    world.copy("a", "b").await;
+    world.sh("b", &format!("git checkout -q main; git reset -q --hard HEAD~; {COMMIT} other --allow-empty"));
+    world.sh("b", "git reflog expire --expire=now --all");
+    assert_eq!(world.pull(base, "a").await.0, [""; 0]);
+    let seen =
+        world.sh("a", "git fsck; git log --format=%s; git log --all --format=%s | sort; git status -s");
+    assert_eq!(seen, "other\none\nloose\none\nother\ntwo\n");
+    assert!(world.sh("a", "git reflog main").contains("two"));
+}
+
+#[tokio::test]
+async fn a_new_folder_gets_a_submodule_with_its_uncommitted_work() {
+    let world = World::new();
+    world.sh("a", &format!("git init -qb main; echo one > f; git add .; {COMMIT} one"));
+    world.sh("", "git init -q b; cd b; git -c protocol.file.allow=always submodule add -q \"$PWD/../a\"");
+    world.sh("b", &format!("{COMMIT} outer; echo two >> a/f"));
+    assert_eq!(world.pull(world.image("a").await, "new").await.0, [""; 0]);
+    let seen = world.sh("new", "git submodule update -q --init; cd a; git log --format=%s; cat f");
+    assert_eq!(seen, "one\none\ntwo\n");
+}

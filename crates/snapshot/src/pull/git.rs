@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rutter_core::{Digest, git_index};
 
-use super::{Parts, Planner, below, is_folder, same};
-use crate::commits::packed_refs;
+use super::{Parts, Planner, below, is_folder, left_out, same};
+use crate::commits::{packed_refs, rescue_name};
 use crate::index::GIT;
 use crate::listing::Part;
 use crate::plan::ancestors;
 use crate::scrub::harmless_settings;
 use crate::tree::{join, split};
-use crate::{Entry, Error};
+use crate::{Entry, Error, quoted};
 
 /// They are merged as any file is.
 const STATE: [&[u8]; 7] =
@@ -74,10 +74,34 @@ impl Planner<'_> {
                 }
                 // One line tells of a repository that has gone.
                 None if !self.theirs.contains_key(*path) && split(path).1 != b"HEAD" => {}
+                None if self.links_new_submodule(path)? => self.take_theirs(path),
                 None => self.hold(path),
             }
         }
         repositories.into_iter().try_for_each(|repository| self.plan_repository(repository))
+    }
+
+    /// Whether `path` is a `.git` file that names a repository of which this pull writes all, and so only what is
+    /// harmless. Among refs, any text could pass for a config.
+    fn links_new_submodule(&self, path: &[u8]) -> Result<bool, Error> {
+        let (mut folder, name) = split(path);
+        if name != GIT || self.ours.contains_key(path) {
+            return Ok(false);
+        }
+        let [.., text] = self.texts(path)?;
+        let Some(mut rest) = text.strip_prefix(b"gitdir: ").and_then(|it| it.strip_suffix(b"\n")) else {
+            return Ok(false);
+        };
+        while let Some(inner) = rest.strip_prefix(b"../").filter(|_| !folder.is_empty()) {
+            (folder, rest) = (split(folder).0, inner);
+        }
+        let git = join(folder, rest);
+        let is_plain = !git.iter().any(u8::is_ascii_control)
+            && !git.split(|byte| *byte == b'/').any(|name| name.eq_ignore_ascii_case(b"refs"));
+        let is_new = !self.base.contains_key(&git)
+            && !self.ours.contains_key(&git)
+            && left_out(self.ours, &git).is_none();
+        Ok(is_plain && is_new && is_repository(self.theirs, &git))
     }
 
     fn plan_file(&mut self, path: &[u8], inner: &[u8]) -> Result<(), Error> {
@@ -86,7 +110,13 @@ impl Planner<'_> {
             _ if is_object(inner) && ours.is_none() => self.take_theirs(path),
             _ if STATE.contains(&inner) => self.lay(path)?,
             b"reftable" => self.lay(path)?,
-            b"logs" if same(base, ours) && theirs.is_some() => self.take_theirs(path),
+            // A log may be all that keeps a commit, such as an older stash, so it only grows.
+            b"logs" if same(base, ours) && theirs.is_some() => {
+                let [_, here, there] = self.texts(path)?;
+                if there.starts_with(&here) {
+                    self.take_theirs(path);
+                }
+            }
             b"config" if ours.is_none() => {
                 let [.., theirs] = self.texts(path)?;
                 self.pull.steps.insert(path.to_vec(), Some(Part::file(0o644, harmless_settings(&theirs))));
@@ -111,19 +141,26 @@ impl Planner<'_> {
             }
         }
         let [base, ours, theirs] = &self.refs(git)?;
+        let mut left = Vec::new();
         // A ref that was deleted there stays, as it may be all that keeps its commits.
         for (name, new) in
             theirs.iter().filter(|(name, new)| ![base, ours].iter().any(|it| it.get(*name) == Some(new)))
         {
             if ours.get(name) == base.get(name) {
-                self.pull
-                    .steps
-                    .insert(join(git, name), Some(Part::file(0o644, [new, b"\n".as_slice()].concat())));
+                self.set_ref(git, name, new);
+                left.extend(ours.get_key_value(name).filter(|_| !name.starts_with(b"refs/remotes/")));
             } else if !name.starts_with(b"refs/remotes/") {
                 self.conflict(&join(git, name), "moved on both sides");
             }
         }
         let (index, head) = (join(git, b"index"), join(git, b"HEAD"));
+        for (name, commit) in left {
+            self.keep_commit(git, name, commit);
+        }
+        if self.pull.steps.contains_key(&head) {
+            let [_, detached, _] = self.texts(&head)?;
+            self.keep_commit(git, b"HEAD", detached.trim_ascii());
+        }
         let [.., config] = self.texts(&join(git, b"config"))?;
         let hash_bytes =
             if String::from_utf8_lossy(&config).contains("objectformat = sha256") { 32 } else { 20 };
@@ -137,6 +174,18 @@ impl Planner<'_> {
             self.conflict(&index, "changes were staged or committed on both sides");
         }
         Ok(())
+    }
+
+    fn set_ref(&mut self, git: &[u8], name: &[u8], target: &[u8]) {
+        self.pull.steps.insert(join(git, name), Some(Part::file(0o644, [target, b"\n"].concat())));
+    }
+
+    /// For a ref that moves. Only git could tell whether history was rewritten, so its commit is always kept.
+    fn keep_commit(&mut self, git: &[u8], name: &[u8], commit: &[u8]) {
+        if let Some(keeper) = rescue_name(name, commit) {
+            self.set_ref(git, &keeper, commit);
+            self.pull.kept.push(quoted(&if git == GIT { keeper } else { join(git, &keeper) }));
+        }
     }
 
     fn refs(&self, git: &[u8]) -> Result<[Refs; 3], Error> {

@@ -13,6 +13,7 @@ use rutter_store::Blobs;
 use tokio::task::spawn_blocking;
 
 use super::{Pull, is_folder};
+use crate::commits::RESCUED;
 use crate::index::{Index, Item};
 use crate::listing::{Contents, Listing, Part};
 use crate::objects::open_folder;
@@ -70,9 +71,10 @@ fn change(
             seen.set(path, None);
         }
     }
-    // Objects come before whatever names them.
-    let names_objects = |path: &[u8]| in_any_git(path) && !path.windows(9).any(|it| it == b"/objects/");
-    steps.sort_by_key(|(path, part)| (!is_folder(part.as_ref()), names_objects(path)));
+    // Objects come before whatever names them, and the ref that keeps a commit before the one that leaves it.
+    let holds = |path: &[u8], part: &[u8]| path.windows(part.len()).any(|it| it == part);
+    let names_objects = |path: &[u8]| in_any_git(path) && !holds(path, b"/objects/") && !holds(path, RESCUED);
+    steps.sort_by_key(|(path, part)| (!is_folder(part.as_ref())).then(|| names_objects(path)));
     let mut contents = Contents::of(store, steps.iter().filter_map(|(_, part)| part.as_ref()));
     for (path, part) in &steps {
         let Some(part) = part else { continue };

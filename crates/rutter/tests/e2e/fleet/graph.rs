@@ -135,6 +135,41 @@ fn a_task_outlives_its_worker_and_its_ignored_files_and_links_come_back() {
 
 #[test]
 #[ignore = "scripts/check-fleet runs it"]
+fn a_file_that_a_task_moves_out_of_sight_is_not_lost_on_its_first_worker_or_its_second() {
+    let (rig, killed) = (Rig::new(), Gate::default());
+    let mut workers = vec![rig.worker(&ONE_AT_A_TIME), rig.worker(&ONE_AT_A_TIME)];
+    rig.write(".gitignore", "*.bak\ncache\n");
+    rig.write(".rutter/caches", "cache\n");
+    let work = |id: &str| {
+        for kind in ["gone", "edited", "cached"] {
+            rig.write(&format!("{id}.{kind}"), format!("{id} {kind}\n"));
+        }
+        steps![
+            bash(&format!("rm {id}.gone")),
+            bash(&format!("mv {id}.edited old-{id}.bak; echo more >> old-{id}.bak")),
+            bash(&format!("mkdir cache; mv {id}.cached cache/")),
+            killed.before("ok"),
+            "ok"
+        ]
+    };
+    let look = bash("cat a.* b.* old-*; ls");
+    let supervisor =
+        steps![submit(&[task("a", &[]), task("b", &[])]), wait(), apply(&["a", "b"]), look, "done"];
+    play(&rig, [(SUPERVISOR, supervisor.into()), ("a", work("a").into()), ("b", work("b").into())]);
+    let (running, session) = rig.begin(&["--graph"], []);
+    await_request(&rig, "a", 4);
+    await_request(&rig, "b", 4);
+    workers.retain(|worker| holds(worker, &session));
+    killed.open();
+    running.wait().exits(0);
+
+    let seen = results(&rig, SUPERVISOR);
+    assert_holds(&seen[2], &["became: a.cached", "became: b.cached", "deleted a.gone", "deleted b.gone"]);
+    assert_holds(&seen[3], &["a cached", "b cached", "a edited", "b edited"]);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
 fn a_supervisor_outlives_its_worker_and_redoes_no_finished_task() {
     let rig = Rig::new();
     let first = rig.worker(&[]);

@@ -9,7 +9,7 @@ use rutter_protocol::{SendSession, new_input_id};
 use rutter_testkit::steps;
 
 use super::rig::{Rig, wait};
-use crate::world::{World, assert_holds, bash, until};
+use crate::world::{World, assert_holds, bash, batch, read, until};
 
 const COMMIT: &str = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm";
 
@@ -122,4 +122,90 @@ fn a_push_that_the_fleet_could_not_run_leaves_the_session_here_and_a_mode_never_
     assert_eq!(rig.events(&session, "turn_started")[2]["mode"], "read-only");
     let fork = laptop.rutter(&["fork", &session]).exits(0).stdout;
     laptop.turn(&["-s", fork.trim()], steps!["Forked."]);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_worktree_and_a_subfolder_get_the_files_and_keep_their_repository() {
+    let rig = Rig::new();
+    let _worker = rig.worker(&[]);
+    repository(&rig);
+    sh(&rig.workspace, &format!("mkdir part; cp list part; {COMMIT} part; git worktree add -q ../linked"));
+    for folder in ["part", "../linked"] {
+        let work = bash(&format!("echo 21 >> list; git init -q; {COMMIT} stray"));
+        let session = rig.turn(&["-C", folder], steps![work, "Done."]);
+        let pulled = rig.rutter(&["pull", &session, "-C", folder]).exits(0);
+        assert_holds(&pulled.stderr, &["never uploaded: .git\n"]);
+        let seen = sh(&rig.workspace.join(folder), "git log --format=%s; git status -s");
+        assert_eq!(seen, "part\nfirst\n M list\n");
+    }
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_long_log_a_submodule_and_many_odd_names_go_there_and_back() {
+    let rig = Rig::new();
+    let (_worker, laptop) = (rig.worker(&[]), rig.laptop(&rig.token));
+    repository(&laptop);
+    let submodule =
+        "git clone -q . ../library; git -c protocol.file.allow=always submodule add -q \"$PWD/../library\"";
+    sh(
+        &laptop.workspace,
+        &format!("{submodule}; {COMMIT} second; mkdir many; cd many; seq 20000 | split -l1 -a4"),
+    );
+    let odd = r#"for name in -rf ' a b ' 'é"*' "$(printf 'x\ny')" "$(printf '\377\033')"; do echo odd >> "./$name"; done"#;
+    sh(&laptop.workspace, odd);
+    let reads = (0..12).map(|round| batch((0..40).map(|n| read(&format!("none-{round}-{n}")))).into());
+    let session = laptop.turn(&[], reads.chain(steps!["Read."]));
+    assert!(laptop.log(&session).len() > 1000);
+
+    let work = format!("{odd}; ls many | wc -l; cd library; echo new > new; {COMMIT} inner");
+    rig.model.script(steps![bash(&work), "Done."]);
+    laptop.rutter(&["push", &session, "go on"]).exits(0);
+    await_turns(&rig, &session, 2);
+    assert_holds(rig.last_request().results().last().unwrap(), &["20000"]);
+    assert_holds(&laptop.rutter(&["pull", &session]).exits(0).stderr, &["files changed: 6"]);
+    let seen = "find . -maxdepth 1 -type f -exec cat {} + | grep -c odd; cd library; git log --format=%s; git status -s";
+    assert_eq!(sh(&laptop.workspace, seen), "10\ninner\nfirst\n");
+    laptop.rutter(&["verify", &session]).exits(0);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn a_push_that_is_cut_off_leaves_no_owner_until_it_is_run_again() {
+    let rig = Rig::new();
+    let laptop = rig.laptop(&rig.token);
+    laptop.write("work", "mine");
+    let session = laptop.turn(&[], steps!["Here."]);
+    let _worker = rig.worker(&[]);
+    // No worker can take the session up while this holds.
+    let refuse = format!("ALTER TABLE leases ADD CONSTRAINT cut CHECK (session <> '{session}')");
+    rig.sql(&refuse);
+    let push = laptop.spawn(&["push", &session]);
+    until("the departure", || !laptop.events(&session, "session_sent").is_empty());
+    push.signal(rustix::process::Signal::KILL);
+    push.wait();
+    rig.sql("ALTER TABLE leases DROP CONSTRAINT cut");
+
+    laptop.rutter(&["run", "-s", &session, "more"]).fails(1, &["has moved to"]);
+    rig.model.script(steps![bash("cat work"), "There."]);
+    laptop.rutter(&["push", &session, "go on"]).exits(0);
+    await_turns(&rig, &session, 2);
+    assert_holds(rig.last_request().results().last().unwrap(), &["mine"]);
+}
+
+#[test]
+#[ignore = "scripts/check-fleet runs it"]
+fn an_undo_on_a_fleet_loses_no_moved_file() {
+    let rig = Rig::new();
+    let _worker = rig.worker(&[]);
+    sh(
+        &rig.workspace,
+        "printf 'data\\n*.bak\\n' > .gitignore; mkdir data; echo only > data/f; seq 2 > a; seq 3 > b",
+    );
+    let session = rig.turn(&[], steps![bash("mv data/f out; mv a a.bak; mv b data/"), "Moved."]);
+    rig.await_sql("SELECT count(*) FROM leases", "0");
+    rig.rutter(&["undo", &session]).exits(0);
+    rig.turn(&["-s", &session], steps![bash("cat out a b"), "Seen."]);
+    assert_holds(rig.last_request().results().last().unwrap(), &["only\n1\n2\n1\n2\n3"]);
 }
