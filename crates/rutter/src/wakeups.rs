@@ -40,7 +40,7 @@ enum ScheduleCommand {
         #[arg(long, value_name = "ZONE", conflicts_with_all = ["after", "every"])]
         tz: Option<String>,
         #[command(flatten)]
-        task: Task,
+        task: Box<Task>,
     },
     #[command(flatten)]
     Shared(Shared),
@@ -58,7 +58,7 @@ pub struct WebhookArgs {
 #[derive(clap::Subcommand)]
 enum WebhookCommand {
     /// Send a prompt, with the payload, on each signed call; print the URL and the secret
-    Add(Task),
+    Add(Box<Task>),
     /// Print the URL and the secret again
     Show { id: WakeupId },
     #[command(flatten)]
@@ -147,7 +147,7 @@ pub async fn schedule(args: ScheduleArgs, here: &Surroundings) -> Result<(), Fai
     match args.command.unwrap_or(ScheduleCommand::Shared(Shared::List(args.list))) {
         ScheduleCommand::Shared(command) => manage(Kind::Schedule, command, here).await,
         ScheduleCommand::Add { timing, tz, task } => {
-            let added = add(timing.read(tz)?, task, here).await?;
+            let added = add(timing.read(tz)?, *task, here).await?;
             output::line(&added.wakeup)?;
             let due = added.due.map(times::local).unwrap_or_default();
             output::note(format_args!(
@@ -168,7 +168,7 @@ pub async fn webhook(args: WebhookArgs, here: &Surroundings) -> Result<(), Failu
             show(session, id, here).await
         }
         WebhookCommand::Add(task) => {
-            let added = add(When::Webhook, task, here).await?;
+            let added = add(When::Webhook, *task, here).await?;
             show(added.session.clone(), added.wakeup.clone(), here).await?;
             output::note("sign each call by Standard Webhooks, or give GitHub the secret and choose JSON");
             advise(&added, here);
