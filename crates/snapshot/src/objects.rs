@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::image::Size;
 use crate::index::{Item, Stamp};
 use crate::scan::in_git;
-use crate::scrub::{is_git_config, without_credentials};
+use crate::scrub::{is_git_config, is_reflog, without_credentials, without_logins};
 use crate::tracker::Kind;
 use crate::tree::{Child, Children, Node, split};
 use crate::{Entry, Error, Identity, MAX_FILE_BYTES, Reason};
@@ -190,6 +190,8 @@ fn store_file(
     }
     let child = if kind == Kind::Export && is_git_config(path) {
         Entry::File { mode, content: batch.add(without_credentials(&read(CHUNK_BYTES)?))? }.into()
+    } else if kind == Kind::Export && is_reflog(path) {
+        Entry::File { mode, content: batch.add(without_logins(&read(meta.len())?))? }.into()
     } else if (is_whole || in_git(path)) && meta.len() > CHUNK_BYTES {
         let mut chunks = Children::new();
         for number in 0..meta.len().div_ceil(CHUNK_BYTES) {

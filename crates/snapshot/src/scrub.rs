@@ -1,4 +1,4 @@
-//! Takes the credentials out of a repository's settings.
+//! Takes the credentials out of a repository's settings and reflogs.
 
 use crate::scan::in_any_git;
 use crate::tree::split;
@@ -10,6 +10,16 @@ const PRIVATE_WORDS: [&str; 6] = ["token", "pass", "secret", "extraheader", "api
 pub(crate) fn is_git_config(path: &[u8]) -> bool {
     let is_ref = path.split(|byte| *byte == b'/').any(|name| name == b"refs");
     in_any_git(path) && !is_ref && matches!(split(path).1, b"config" | b"config.worktree")
+}
+
+/// A reflog repeats the arguments of `git pull`, URL and all.
+pub(crate) fn is_reflog(path: &[u8]) -> bool {
+    let mut names = path.split(|byte| *byte == b'/').skip_while(|name| *name != b".git");
+    names.find(|name| matches!(*name, b"logs" | b"refs")) == Some(b"logs")
+}
+
+pub(crate) fn without_logins(text: &[u8]) -> Vec<u8> {
+    text.split_inclusive(u8::is_ascii_whitespace).flat_map(without_login).collect()
 }
 
 pub(crate) fn without_credentials(config: &[u8]) -> Vec<u8> {

@@ -154,7 +154,8 @@ async fn a_pull_brings_work_and_commits_but_nothing_that_runs_later() {
     world.sh(
         "a",
         &format!(
-            "git init -qb main; mkdir d; seq 9 > list; touch d/f; git add .; {COMMIT} one; echo key > secret"
+            "git init -qb main; mkdir d; seq 9 > list; touch d/f; git add .; echo key > secret; \
+             export GIT_REFLOG_ACTION='pull https://me:pw@example.com/x'; {COMMIT} one"
         ),
     );
     world.sh(
@@ -165,7 +166,8 @@ async fn a_pull_brings_work_and_commits_but_nothing_that_runs_later() {
         world.snapshots.export(&world.top.join("a"), Arc::new(|it| it.ends_with("secret"))).await.unwrap();
     assert_eq!(left_out, ["secret"]);
     world.snapshots.unpack(base, &world.top.join("b")).await.unwrap();
-    assert!(!world.sh("b", "cat .git/config").contains("pw"));
+    assert!(!world.sh("b", "cat .git/config .git/logs/HEAD").contains("pw"));
+    assert!(world.sh("b", "git reflog").contains("pull https://example.com/x"));
     world.sh("b", &format!("git checkout -qb work; rm -r d; ln -s list d; echo 10 >> list; git add .; {COMMIT} two; git gc -q"));
     world.sh("b", "touch .envrc secret .git/hooks/pre-commit; git config core.pager evil");
 
