@@ -124,6 +124,10 @@ pub enum Command {
     Pull(crate::moving::PullArgs),
     /// Let a session on a fleet use a git repository for a while
     Grant(crate::grant::Args),
+    /// Measure agents on tasks, and compare them
+    Eval(crate::eval::Args),
+    /// Print the manual page, in roff
+    Man,
     /// Run a fleet's sessions
     Worker(crate::worker::Args),
     /// Serve a fleet to its clients
@@ -216,6 +220,7 @@ impl Command {
         match self {
             Self::Acp(_)
             | Self::Doctor
+            | Self::Eval(_)
             | Self::Gui(_)
             | Self::Mcp(_)
             | Self::Setup(_)
@@ -224,6 +229,7 @@ impl Command {
             | Self::Vm(_)
             | Self::Host(Stop | Serve(_) | Service(_)) => Reach::Local,
             Self::Completions { .. }
+            | Self::Man
             | Self::Worker(_)
             | Self::Gateway(_)
             | Self::Fleet(_)

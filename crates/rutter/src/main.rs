@@ -5,6 +5,7 @@ mod archive;
 mod asking;
 mod cli;
 mod doctor;
+mod eval;
 mod failure;
 mod fleet;
 mod follow;
@@ -15,6 +16,7 @@ mod gui;
 mod host;
 mod jobs;
 mod library;
+mod manual;
 mod mcp;
 mod models;
 mod moving;
@@ -119,6 +121,8 @@ async fn execute(cli: Cli) -> Result<(), Failure> {
         Command::Worker(args) => worker::run(args, here).await,
         Command::Gateway(args) => gateway::run(args, here).await,
         Command::Fleet(args) => fleet::run(args, here).await,
+        Command::Eval(args) => eval::run(args, here).await,
+        Command::Man => manual::print(),
         Command::Acp(args) => acp::run(args, here).await,
         Command::Setup(args) => setup::run(args, here).await,
         Command::Models(args) => models::run(args, here).await,

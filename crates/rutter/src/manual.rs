@@ -1,0 +1,7 @@
+//! Placeholder.
+
+use crate::failure::Failure;
+
+pub fn print() -> Result<(), Failure> {
+    todo!()
+}
