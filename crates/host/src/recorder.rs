@@ -43,8 +43,11 @@ pub(crate) fn last_heartbeat(session_folder: &Path) -> Option<Metadata> {
 
 /// Makes the session's folder if need be.
 pub(crate) fn create_in(session_folder: &Path, name: &str) -> std::io::Result<File> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(session_folder)?;
-    File::create(session_folder.join(name))
+    let path = session_folder.join(name);
+    File::create(&path).or_else(|_| {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(session_folder)?;
+        File::create(&path)
+    })
 }
 
 /// It beats when it starts, while it lives, and when it ends.

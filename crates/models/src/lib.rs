@@ -27,3 +27,9 @@ pub use endpoint::*;
 pub use http::{Http, ListedModel};
 pub use model::*;
 pub use settings::settings;
+// For the fuzz targets.
+#[doc(hidden)]
+pub use {
+    fault::Fault,
+    stream::{Habit, read_reply},
+};

@@ -1,6 +1,7 @@
 //! Runs a session's commands under a guest: a small process that speaks one protocol over a pipe and takes
 //! every command with it when its Host dies.
 
+mod brief;
 mod confine;
 mod folder;
 mod guest;
@@ -21,6 +22,7 @@ mod substrate;
 mod tree;
 mod tunnel;
 
+pub use brief::{Panicked, run_blocking};
 pub use folder::{Survivors, await_vacant, output_so_far, prune};
 pub use guest::{GUEST_ARG, guest_main};
 pub use jobs::{Attention, JobError, Jobs, Reading};
@@ -38,7 +40,14 @@ pub use rules::{Container, Quotas, Rules};
 pub use run::{Ending, Ran, Wait};
 pub use sandbox::{Guest, NotStarted, Order, Sandbox};
 pub use service::{Loss, Pipes, SERVICE_IDLE_LIMIT, Service};
+pub use substrate::container::{Engine, Mount};
 pub use substrate::microvm::{VmError, VmSources, build_vm};
+// For the fuzz targets.
+#[doc(hidden)]
+pub use {
+    protocol::{Frames, News, Request, frame},
+    tunnel::Tunnels,
+};
 
 #[cfg(test)]
 mod tests;

@@ -211,9 +211,8 @@ impl Remote {
         if let Some(watch) = link.watch.clone() {
             let began = self.began;
             notes.extend(watch.grants_wanted(output));
-            notes.extend(
-                tokio::task::spawn_blocking(move || watch.sweep(began, is_over)).await.unwrap_or_default(),
-            );
+            let swept = crate::run_blocking(watch.is_quick(), move || watch.sweep(began, is_over));
+            notes.extend(swept.await.unwrap_or_default());
         }
         notes
     }

@@ -60,21 +60,40 @@ pub fn make_folders(path: &Path) -> Result<(), Errno> {
     Ok(())
 }
 
+/// Opens for reading whatever `path` leads to. Few paths hold a symlink, so that is not looked for first.
+pub(crate) fn open_resolved(path: &Path) -> io::Result<File> {
+    match open_real(path, OFlags::RDONLY) {
+        Err(Errno::LOOP) => Ok(open_real(&fs::canonicalize(path)?, OFlags::RDONLY)?),
+        opened => Ok(opened?),
+    }
+}
+
 /// The text of a regular file of at most 1 MiB.
 pub(crate) fn small_text(path: &Path) -> Option<String> {
-    let file = open_real(&fs::canonicalize(path).ok()?, OFlags::RDONLY).ok()?;
-    file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_TEXT_BYTES)?;
-    let mut bytes = Vec::new();
+    let file = open_resolved(path).ok()?;
+    let found = file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_TEXT_BYTES)?;
+    let mut bytes = Vec::with_capacity(found.len() as usize + 1);
     file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Like [`fs::canonicalize`], but it goes on through names that do not exist yet.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    if is_its_own_real_path(path) {
+        return Ok(path.components().collect());
+    }
     match fs::canonicalize(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => real_path_in(path, &|_| None),
         found => found,
     }
+}
+
+/// One system call, where resolving takes one for each name. Only on Linux does resolving never respell a name.
+fn is_its_own_real_path(path: &Path) -> bool {
+    cfg!(target_os = "linux")
+        && path.is_absolute()
+        && !path.components().any(|part| part == Component::ParentDir)
+        && matches!(open_folder(path), Ok(_) | Err(Errno::NOENT))
 }
 
 /// The real path of `path` in a view where `locate` has moved some folders.

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 use rutter_core::{Digest, Head, Input, InputId, Seq, SessionId, Status, Summary};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 pub use self::search::{Indexed, SearchIndex};
 pub use self::sweep::{Moment, Position};
@@ -122,6 +123,11 @@ impl SqliteStore {
         durable: Durable,
         work: impl FnOnce(&Transaction) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, StoreError> {
+        // A step waits for its commit, so going to another thread and back would only add to it.
+        if !self.0.writer.is_locked() && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+            let changed = tokio::task::block_in_place(|| self.0.change(durable, work));
+            return changed.map_err(|failure| failure.at(&self.0.path));
+        }
         self.blocking(move |database| database.change(durable, work)).await
     }
 }

@@ -81,6 +81,11 @@ impl Watch {
         self.running.lock().push(at);
     }
 
+    /// Whether the last full search was quick, and none is under way.
+    pub fn is_quick(&self) -> bool {
+        self.state.try_lock().is_some_and(|state| state.cost < QUICK_SURVEY)
+    }
+
     /// Call it when a command that began at `since` is over, or becomes a job. It blocks, and gives a sentence for
     /// each file.
     pub fn sweep(&self, since: SystemTime, is_over: bool) -> Vec<String> {

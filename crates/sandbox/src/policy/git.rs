@@ -168,7 +168,7 @@ pub fn git_folders(tree: &Path) -> Option<(PathBuf, PathBuf)> {
 
 fn git_folder(tree: &Path) -> Option<PathBuf> {
     let dot_git = tree.join(".git");
-    if dot_git.is_dir() { dot_git.canonicalize().ok() } else { pointer(tree, ".git", "gitdir: ") }
+    if dot_git.is_dir() { real_path(&dot_git).ok() } else { pointer(tree, ".git", "gitdir: ") }
 }
 
 fn pointer(folder: &Path, file: &str, prefix: &str) -> Option<PathBuf> {

@@ -60,9 +60,10 @@ pub(super) fn connect(path: &Path) -> Result<Connection, Failure> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(10))?;
     // macOS needs `fullfsync` for a sync to reach the disk; elsewhere it does nothing.
+    // A sync is cheaper where the file need not grow, so the WAL is written over early.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
+         PRAGMA wal_autocheckpoint = 400; PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
     )?;
     Ok(connection)
 }

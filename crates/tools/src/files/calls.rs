@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use rustix::fs::Access;
 use rutter_core::{Digest, Image, Output, Permission, Probe, Recovery, Seen};
-use rutter_sandbox::Verdict;
+use rutter_sandbox::{Verdict, run_blocking};
 use serde_json::Value;
 
 use super::error::FileError;
@@ -12,11 +12,14 @@ use super::{MAX_FILE_BYTES, Picture, excerpt, open, replace};
 use crate::{Call, Context, Dispatched, Done, FileId, Needs, Reach, ToolError};
 
 const PREVIEW_LINES: usize = 30;
+/// Reading a file of up to this size takes less time than going to another thread and back.
+const BRIEF_BYTES: u64 = 64 << 10;
 
 async fn blocking<T: Send + 'static>(
+    is_brief: bool,
     job: impl FnOnce() -> Result<T, ToolError> + Send + 'static,
 ) -> Result<T, ToolError> {
-    let ended = tokio::task::spawn_blocking(job).await;
+    let ended = run_blocking(is_brief, job).await;
     ended.map_err(|error| ToolError::Failed(format!("the tool stopped: {error}")))?
 }
 
@@ -47,7 +50,7 @@ pub(super) struct Found {
     pub data: Option<Value>,
 }
 
-/// A call that changes nothing. All its work is one hop to a blocking thread.
+/// A call that changes nothing. All its work is one blocking job.
 pub(super) fn lookup(
     reach: Reach,
     target: Target,
@@ -78,8 +81,10 @@ impl<F: FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static> Call for 
     }
 
     async fn run(self: Box<Self>, context: &Context, _: Dispatched) -> Result<Done, ToolError> {
+        let is_brief = matches!(self.reach, Reach::ReadsFile(_))
+            && self.target.path().metadata().is_ok_and(|found| found.len() <= BRIEF_BYTES);
         let (job, for_job) = (self.job, context.clone());
-        let Found { text, picture, seen, data } = blocking(move || job(&for_job)).await?;
+        let Found { text, picture, seen, data } = blocking(is_brief, move || job(&for_job)).await?;
         let mut output = Output::ok(text);
         if let Some(Picture { bytes, media_type, .. }) = picture {
             let size = bytes.len() as u64;
@@ -168,7 +173,7 @@ impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> 
         let planner = self.planner.take().ok_or_else(out_of_order)?;
         let (target, seen) = (self.target.clone(), context.session.seen(&self.target.real));
         let job = move || prepare(&target, seen, planner).map_err(|error| error.about(&target.name));
-        let (prepared, old) = blocking(job).await?;
+        let (prepared, old) = blocking(false, job).await?;
         if let Some(old) = old {
             context.session.keep(old.bytes).await?;
         }
@@ -181,7 +186,7 @@ impl<F: FnOnce(&str, Option<&Old>) -> Result<Plan, FileError> + Send + 'static> 
         if context.cancel.is_cancelled() {
             return Err(FileError::Unwritten(std::io::Error::other("cancelled")).about(&target.name));
         }
-        blocking(move || {
+        blocking(false, move || {
             replace::replace(target.path(), probe.before, &plan.bytes)
                 .map_err(|error| error.about(&target.name))?;
             Ok(Done { output: Output::ok(plan.report), seen: probe.seen_after(), data: None })
