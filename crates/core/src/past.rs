@@ -16,6 +16,8 @@ use crate::{
 
 /// Older turns can still be forked, but what the model saw before them is not kept in memory.
 pub const MAX_UNDO_TURNS: usize = 100;
+/// Beyond so many, spans are read from the log when they are needed.
+pub const MAX_HELD_SPANS: usize = 1000;
 
 keywords! {
     Direction {
@@ -77,6 +79,8 @@ pub struct Past {
     /// The last is the next to redo.
     pub undone: Vec<PastTurn>,
     pub restoring: Option<Restore>,
+    /// Spans are missing, which a new fold of the log would have.
+    pub lacks_spans: bool,
 }
 
 impl Recovery {
@@ -180,6 +184,19 @@ impl Session {
         self.past.undone.clear();
         if let Some(old) = self.past.turns.iter_mut().rev().nth(MAX_UNDO_TURNS) {
             (old.view, old.spans) = (None, Vec::new());
+        }
+    }
+
+    /// Keeps a long session's memory flat. A task keeps its spans, as saving its work reads them.
+    pub fn shed_spans(&mut self) {
+        let held: usize =
+            self.past.turns.iter().rev().take(MAX_UNDO_TURNS).map(|turn| turn.spans.len()).sum();
+        if held > MAX_HELD_SPANS && self.summary.parent.is_none() {
+            for turn in &mut self.past.turns {
+                turn.spans.retain(|span| span.to.is_none());
+                turn.spans.shrink_to_fit();
+            }
+            self.past.lacks_spans = true;
         }
     }
 

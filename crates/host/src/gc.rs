@@ -51,9 +51,9 @@ impl Host {
         let alone = async {
             let alone = requests.write().await;
             // A turn that has just answered may still be closing its sandbox.
-            while !self.turns.is_empty() {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
+            // Closing only lets `wait` return: turns can still start.
+            self.turns.close();
+            self.turns.wait().await;
             alone
         };
         let _alone = if dry_run {

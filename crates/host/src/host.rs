@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rutter_core::{Millis, SessionId};
 use rutter_models::Http;
 use rutter_protocol::{HostStatus, StateRoot};
@@ -22,6 +23,9 @@ use crate::mcp::Mcp;
 use crate::role::Role;
 use crate::slot::Slot;
 use crate::web::{Assets, Web};
+
+/// The usual 1,024 would serve about 150 sessions with a sandbox each. This is the most that every macOS grants.
+const OPEN_FILES: u64 = 10_240;
 
 pub(crate) struct Host {
     pub(crate) root: StateRoot,
@@ -73,6 +77,7 @@ impl Host {
         launcher: Launcher,
         assets: Assets,
     ) -> Self {
+        allow_open_files();
         let real_root = root.path().canonicalize().unwrap_or_else(|_| root.path().to_owned());
         Self {
             role,
@@ -141,6 +146,13 @@ impl Host {
     pub(crate) fn is_driving(&self, id: &SessionId) -> bool {
         self.slots.lock().get(id).and_then(Weak::upgrade).is_some_and(|slot| !slot.drivers.is_empty())
     }
+}
+
+/// It never lowers the limit. If it cannot raise it, fewer sessions can run at once.
+fn allow_open_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(OPEN_FILES).min(maximum.unwrap_or(u64::MAX)));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).ok();
 }
 
 pub(crate) fn now() -> Millis {

@@ -64,7 +64,11 @@ impl Host {
         let journal = slot.open().await?.journal.clone();
         // The undo that follows a preview does what the preview shows.
         Unreported::take(&slot.folder);
-        let turns = journal.read(|session| oldest_first(session, direction, turns)).about(&id)?;
+        let turns = journal
+            .read_spans(|session| oldest_first(session, direction, turns))
+            .await
+            .about(&id)?
+            .about(&id)?;
         let (plan, made) = self.plan_for(&id, &turns, direction).await?;
         let patch =
             self.snapshots.patch(&made.differences(Direction::Redo)).await.map_err(unreadable(&id))?;
@@ -141,7 +145,8 @@ impl Host {
             desk.journal.read(Session::check_idle).about(&id)?;
         }
         desk.run_over.cancelled().await;
-        let turn = desk.journal.read(|session| oldest_first(session, direction, 1)).about(&id)?;
+        let turn = desk.journal.read_spans(|session| oldest_first(session, direction, 1)).await;
+        let turn = turn.about(&id)?.about(&id)?;
         let (plan, made) = self.plan_for(&id, &turn, direction).await?;
         let _leases = self.lease_files(&plan).await?;
         let mut changes = refuse_conflicts(assess(&plan, &made).await?, direction)?;
@@ -223,7 +228,7 @@ impl Host {
         if desk.journal.read(Session::is_running) {
             return Err(Refusal::Busy).about(id);
         }
-        let mut trees = desk.journal.read(|session| {
+        let trees = desk.journal.read_spans(|session| {
             let turns = session.past.undone.iter().chain(session.past.turns.iter().rev());
             let commands = turns.take(GIT_TURNS).flat_map(|turn| {
                 let spans = turn.spans.iter().rev().filter(|span| span.only.is_none());
@@ -231,6 +236,7 @@ impl Host {
             });
             commands.collect::<Vec<_>>()
         });
+        let mut trees = trees.await.about(id)?;
         trees.dedup();
         if trees.is_empty() {
             return Err(Code::NO_TURN.because(format!(

@@ -102,6 +102,7 @@ impl Draft {
         match event.fact {
             Fact::TurnStarted(_) | Fact::RunResumed { .. } => self.stop = CancellationToken::new(),
             Fact::CancelRequested => self.stop.cancel(),
+            Fact::ToolDispatch { .. } => self.session.shed_spans(),
             _ => {}
         }
         let (record, blobs) = Record::seal(&event, self.head)?;

@@ -58,6 +58,19 @@ impl Replay {
     }
 }
 
+impl Journal {
+    /// Like [`Self::read`], for a look at the spans of past turns, which a long session has only in its log.
+    pub async fn read_spans<T>(&self, look: impl Fn(&Session) -> T) -> Result<T, Error> {
+        if let Some(seen) = self.read(|session| (!session.past.lacks_spans).then(|| look(session))) {
+            return Ok(seen);
+        }
+        self.commit().await?;
+        let mut replay = Replay::default();
+        replay.read(&*self.store, &self.id, |_| false).await?;
+        Ok(look(&replay.session))
+    }
+}
+
 /// Checks the chain, causality and every blob. It only reads, so the session may be running.
 pub async fn verify(store: &dyn Store, id: &SessionId) -> Result<Head, StoreError> {
     let (mut replay, mut blobs) = (Replay::default(), Vec::new());
