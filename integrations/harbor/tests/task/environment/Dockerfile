@@ -1,0 +1,3 @@
+FROM localhost/rutter-base
+WORKDIR /app
+COPY numbers.txt .

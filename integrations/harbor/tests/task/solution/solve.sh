@@ -1,0 +1,2 @@
+#!/bin/bash
+[ "$ORDER" = ascending ] && sort -n /app/numbers.txt >sorted.txt
