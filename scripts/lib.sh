@@ -16,8 +16,22 @@ need() {
 }
 
 install_package() {
-  as_root apt-get update -qq
+  # One update serves a whole run: its mark is a file, as each check is a process of its own.
+  local mark=/run/rutter-apt-updated
+  if [ -z "$(find "$mark" -mmin -60 2>/dev/null)" ]; then
+    as_root apt-get update -qq
+    as_root touch "$mark"
+  fi
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+}
+
+# need_conda PROGRAM PACKAGE: puts conda-forge's package on the PATH, unless the program is there.
+need_conda() {
+  local home=${XDG_CACHE_HOME:-$HOME/.cache}/rutter-$2
+  PATH=$PATH:$home/bin
+  command -v "$1" >/dev/null && return
+  command -v micromamba >/dev/null || fail "this check needs $1, or micromamba to install it"
+  micromamba create --yes --quiet --prefix "$home" --channel conda-forge "$2" >/dev/null
 }
 
 # need_node MAJOR: puts Node 22 on the PATH, unless this version or a later one is there.
@@ -95,6 +109,12 @@ start_model() {
   await "the model" test -s "$scratch/url"
   # shellcheck disable=SC2034 # The checks read it.
   model_url=$(<"$scratch/url")
+}
+
+# Makes the model that was started last the State Root's only one.
+configure_model() {
+  printf 'model = "mine/scripted"\n[providers.mine]\nprotocol = "openai-chat"\nbase_url = "%s"\n' \
+    "$model_url" >"$RUTTER_HOME/config.toml"
 }
 
 stop_model() {
