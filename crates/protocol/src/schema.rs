@@ -1,7 +1,11 @@
 //! Declares requests, and describes them all as one JSON Schema, from which the GUI's types are made.
 
+use schemars::JsonSchema;
+
+use crate::Method;
+
 /// Ties each struct of parameters to its name, its reply and who may send it. A file has one such block,
-/// and the test below lists the files.
+/// and [`each_method`] lists the files.
 macro_rules! methods {
     ($($(#[$doc:meta])* $access:ident $name:literal: $params:ident { $($fields:tt)* } -> $reply:ty;)+) => {
         $(
@@ -16,25 +20,41 @@ macro_rules! methods {
             }
         )+
 
-        #[cfg(test)]
-        pub(crate) fn describe(schema: &mut $crate::schema::tests::Schema) {
-            $(schema.method::<$params>();)+
+        pub(crate) fn visit(visitor: &mut impl $crate::MethodVisitor) {
+            $(visitor.method::<$params>();)+
         }
     };
 }
 pub(crate) use methods;
 
+pub trait MethodVisitor {
+    fn method<M: Method<Reply: JsonSchema> + JsonSchema>(&mut self);
+}
+
+pub fn each_method(visitor: &mut impl MethodVisitor) {
+    crate::methods::visit(visitor);
+    crate::capabilities::visit(visitor);
+    crate::jobs::visit(visitor);
+    crate::settings::visit(visitor);
+    crate::grants::visit(visitor);
+    crate::moving::visit(visitor);
+    crate::tasks::visit(visitor);
+    crate::wakeups::visit(visitor);
+    crate::web::visit(visitor);
+}
+
 #[cfg(test)]
-pub(crate) mod tests {
+mod tests {
+    use schemars::SchemaGenerator;
     use schemars::generate::SchemaSettings;
-    use schemars::{JsonSchema, SchemaGenerator};
     use serde_json::{Map, Value, json};
 
-    use crate::{Method, Notification, RpcError};
+    use super::*;
+    use crate::{Notification, RpcError};
 
     const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/protocol.schema.json");
 
-    pub(crate) struct Schema {
+    struct Schema {
         types: SchemaGenerator,
         methods: Map<String, Value>,
     }
@@ -44,8 +64,8 @@ pub(crate) mod tests {
         json!({"type": "object", "properties": properties, "required": required})
     }
 
-    impl Schema {
-        pub(crate) fn method<M: Method<Reply: JsonSchema> + JsonSchema>(&mut self) {
+    impl MethodVisitor for Schema {
+        fn method<M: Method<Reply: JsonSchema> + JsonSchema>(&mut self) {
             let (params, result) = (self.types.subschema_for::<M>(), self.types.subschema_for::<M::Reply>());
             let parts = json!({"access": {"const": M::ACCESS}, "params": params, "result": result});
             self.methods.insert(M::NAME.into(), object(parts));
@@ -55,15 +75,7 @@ pub(crate) mod tests {
     #[test]
     fn the_published_schema_is_current() {
         let mut schema = Schema { types: SchemaSettings::draft07().into_generator(), methods: Map::new() };
-        crate::methods::describe(&mut schema);
-        crate::capabilities::describe(&mut schema);
-        crate::jobs::describe(&mut schema);
-        crate::settings::describe(&mut schema);
-        crate::grants::describe(&mut schema);
-        crate::moving::describe(&mut schema);
-        crate::tasks::describe(&mut schema);
-        crate::wakeups::describe(&mut schema);
-        crate::web::describe(&mut schema);
+        each_method(&mut schema);
         let Schema { mut types, methods } = schema;
         let mut whole = object(json!({
             "methods": object(methods.into()),

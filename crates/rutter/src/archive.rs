@@ -1,30 +1,18 @@
-//! A session as one file of JSON lines: a header, each event after the blobs it needs, and an end mark.
+//! `rutter export` and `rutter import`.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufReader, IsTerminal, Read};
 use std::path::Path;
 
-use rutter_core::{Head, SessionId, Status};
+use rutter_core::{SessionId, Status};
 use rutter_protocol::{
-    Binary, GetBlob, GetState, Import, MAX_FRAME_BYTES, PutBlob, ReadRecords, StoredRecord, Verify,
+    EXPORT_FORMAT, ExportLine, ExportReader, GetBlob, GetState, PutBlob, ReadRecords, Verify,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 use crate::output;
 use crate::surroundings::Surroundings;
-
-const FORMAT: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Line {
-    RutterSession { format: u32, id: SessionId },
-    Blob(Binary),
-    Record(StoredRecord),
-    End(Head),
-}
 
 pub async fn export(session: SessionId, here: &Surroundings) -> Result<(), Failure> {
     if io::stdout().is_terminal() {
@@ -40,19 +28,19 @@ pub async fn export(session: SessionId, here: &Surroundings) -> Result<(), Failu
             "session {session} is running a turn; export it when that has ended"
         )));
     }
-    output::json(&Line::RutterSession { format: FORMAT, id: session.clone() })?;
+    output::json(&ExportLine::RutterSession { format: EXPORT_FORMAT, id: session.clone() })?;
     let (mut after, mut written) = (0, BTreeSet::new());
     while after < head.seq {
         let page = client.call(&ReadRecords { session: session.clone(), after }).await?;
         after = page.last().map_or(head.seq, |record| record.seq);
         for mut record in page.into_iter().take_while(|record| record.seq <= head.seq) {
             for digest in record.blobs.drain(..).filter(|digest| written.insert(*digest)) {
-                output::json(&Line::Blob(client.call(&GetBlob { digest }).await?))?;
+                output::json(&ExportLine::Blob(client.call(&GetBlob { digest }).await?))?;
             }
-            output::json(&Line::Record(record))?;
+            output::json(&ExportLine::Record(record))?;
         }
     }
-    output::json(&Line::End(head))
+    output::json(&ExportLine::End(head))
 }
 
 pub async fn import(path: &Path, here: &Surroundings) -> Result<(), Failure> {
@@ -64,37 +52,13 @@ pub async fn import(path: &Path, here: &Surroundings) -> Result<(), Failure> {
         Box::new(File::open(path).map_err(|error| bad(&error))?)
     };
     // A shell on Windows saves redirected output as UTF-16, or with a BOM.
-    let mut source =
-        BufReader::new(encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(source));
-    let mut number = 0;
-    let mut next_line = || loop {
-        let mut text = String::new();
-        number += 1;
-        match (&mut source).take(MAX_FRAME_BYTES as u64).read_line(&mut text).map_err(|error| bad(&error))? {
-            0 => return Err(bad(&"it is cut short")),
-            _ if text.trim().is_empty() => {}
-            _ => {
-                return serde_json::from_str(&text)
-                    .map_err(|_| bad(&format!("line {number} is not from `rutter export`")));
-            }
-        }
-    };
-
-    let session = match next_line()? {
-        Line::RutterSession { format: FORMAT, id } => id,
-        Line::RutterSession { .. } => return Err(bad(&"a newer Rutter wrote it; upgrade")),
-        _ => return Err(bad(&"its first line is missing")),
-    };
+    let source = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
+    let mut export = ExportReader::open(BufReader::new(source)).map_err(|error| bad(&error))?;
     let mut client = here.connect().await?;
-    let mut records = Vec::<StoredRecord>::new();
-    loop {
-        match next_line()? {
-            Line::Blob(bytes) => drop(client.call(&PutBlob { bytes }).await?),
-            Line::Record(record) => records.push(record),
-            Line::End(head) if records.last().is_some_and(|last| last.digest == head.digest) => break,
-            Line::End(_) | Line::RutterSession { .. } => return Err(bad(&"some of its events are missing")),
-        }
+    while let Some(bytes) = export.next_blob().map_err(|error| bad(&error))? {
+        client.call(&PutBlob { bytes }).await?;
     }
-    client.call(&Import { session: session.clone(), records }).await?;
-    output::line(session)
+    let import = export.into_import();
+    client.call(&import).await?;
+    output::line(import.session)
 }
