@@ -319,8 +319,12 @@ impl Policy {
         }
     }
 
-    /// Where the Host finds what a command calls `path`, if that is in a folder which the session has to itself.
+    /// Where the Host finds what a command calls `path`, if that is in a folder which the session has to itself,
+    /// or below the workspace's second path.
     pub fn locate(&self, path: &Path) -> Option<PathBuf> {
+        if let Some(rest) = self.second_path().and_then(|second| path.strip_prefix(second).ok()) {
+            return Some(self.workspace().components().chain(rest.components()).collect());
+        }
         let (root, own) = self.temp_roots().find(|(root, _)| within(path, root))?;
         let rest = path.strip_prefix(root).ok()?;
         let is_shown = self.shown_in(root).any(|shown| within(path, &shown));

@@ -35,6 +35,8 @@ pub struct Container {
     pub image: Option<String>,
     /// More arguments for the engine's `run`.
     pub arguments: Vec<String>,
+    /// A second path to the workspace, for an image that expects it at one such as `/app`.
+    pub workspace: Option<PathBuf>,
 }
 
 /// `None` is the default for this machine.

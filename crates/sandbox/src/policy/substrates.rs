@@ -37,6 +37,11 @@ impl Policy {
         self.rules.container.image.as_deref().filter(|_| self.substrate() == Substrate::Container)
     }
 
+    /// Where a container shows the workspace, besides at its own path.
+    pub(crate) fn second_path(&self) -> Option<&Path> {
+        self.image().and(self.rules.container.workspace.as_deref()).filter(|path| *path != self.workspace())
+    }
+
     /// An image's own home folder is read-only.
     pub(crate) fn container_home(&self) -> PathBuf {
         self.cache().join("home")
@@ -53,7 +58,8 @@ impl Policy {
             ),
             _ => "a microVM, which has its own kernel and is slower than this machine".into(),
         };
-        format!("Commands run in {place}. None can run unconfined.")
+        let second = self.second_path().map(|path| format!(" The workspace is also at {}.", path.display()));
+        format!("Commands run in {place}. None can run unconfined.{}", second.unwrap_or_default())
     }
 
     /// What commands must see of this machine on a root that is not this machine's.

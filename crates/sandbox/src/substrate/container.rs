@@ -17,8 +17,9 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Child;
 use tokio::time::timeout;
 
-use self::engine::Engine;
-use self::mounts::{Mount, Mounts};
+pub use self::engine::Engine;
+pub use self::mounts::Mount;
+use self::mounts::Mounts;
 use super::portable::Portable;
 use crate::Policy;
 use crate::confine::{self, Cgroup, Meter, Plan};

@@ -14,7 +14,8 @@ use crate::Policy;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Engine {
+/// The program that runs containers.
+pub struct Engine {
     program: PathBuf,
     env: Env,
     is_podman: bool,
@@ -41,7 +42,8 @@ impl Engine {
         command
     }
 
-    async fn ask(&self, arguments: &[&str]) -> io::Result<String> {
+    /// What a quick command prints.
+    pub async fn ask(&self, arguments: &[&str]) -> io::Result<String> {
         let output =
             tokio::time::timeout(PATIENCE, self.command().args(arguments).kill_on_drop(true).output());
         let output = output.await.map_err(|_| io::Error::other(format!("{self} does not answer")))??;

@@ -17,7 +17,8 @@ use crate::{Policy, folder, make_folders, open_real};
 /// In the session's temp folder, where no command can write: what covers hidden paths.
 const COVERS: &str = "covers";
 
-pub(super) struct Mount {
+/// A file or folder of this machine, as a container shows it.
+pub struct Mount {
     source: PathBuf,
     target: PathBuf,
     is_writable: bool,
@@ -33,6 +34,10 @@ pub(super) struct Mounts {
 impl Mount {
     pub fn read_only(source: &Path, target: &Path) -> Self {
         Self { source: source.into(), target: target.into(), is_writable: false }
+    }
+
+    pub fn writable(source: &Path, target: &Path) -> Self {
+        Self { is_writable: true, ..Self::read_only(source, target) }
     }
 
     /// Engines read this as a line of CSV, so in quotes a path may hold commas and colons.
@@ -77,7 +82,31 @@ impl Mounts {
             laid.push((Mount { source, target: target.clone(), is_writable }, is_ours));
         }
         mounts.list = laid.into_iter().map(|(mount, _)| mount).collect();
+        if let Some(second) = policy.second_path() {
+            mounts.repeat(policy.workspace(), second)?;
+        }
         Ok(mounts)
+    }
+
+    /// Shows the workspace at `second` too, with all that guards or hides a part of it.
+    fn repeat(&mut self, workspace: &Path, second: &Path) -> io::Result<()> {
+        if let Some(other) = self.layers.keys().find(|it| it.starts_with(second) || second.starts_with(it)) {
+            return Err(io::Error::other(format!(
+                "cannot show the workspace at {}, since that overlaps {}; move one of them",
+                second.display(),
+                other.display()
+            )));
+        }
+        let repeated = self.list.iter().zip(&self.inodes).filter_map(|(mount, (_, inode))| {
+            let rest = mount.target.strip_prefix(workspace).ok()?;
+            let target: PathBuf = second.components().chain(rest.components()).collect();
+            let inode = (target.clone().into_os_string(), *inode);
+            Some((Mount { source: mount.source.clone(), target, is_writable: mount.is_writable }, inode))
+        });
+        let (list, inodes): (Vec<_>, Vec<_>) = repeated.unzip();
+        self.list.extend(list);
+        self.inodes.extend(inodes);
+        Ok(())
     }
 
     pub fn layers(&self) -> Vec<(OsString, Layer)> {
