@@ -10,8 +10,6 @@ import type { Call } from "./transcript";
 
 const FOLDED = { outputLines: 4, diffLines: 12, nested: 4 };
 const MORE_NESTED = 100;
-/** The end of the note on a job, which is for the model alone. */
-const JOB_ADVICE = /\. You are told if it ends while you work[^\n]*\]$/;
 
 interface Props {
   call: Call;
@@ -45,13 +43,20 @@ function Figures({ call, diff, tasks }: { call: Call; diff?: string; tasks: unkn
   );
 }
 
+/** The note on a call's job says how that stands. What follows this sentence is for the model alone. */
+function withoutJobAdvice(line: string, call: Call): string {
+  const start = line.startsWith("[") ? line.indexOf(`Job ${call.id} `) : -1;
+  const end = start < 0 ? -1 : line.indexOf(". ", start);
+  return end < 0 ? line : `${line.slice(0, end)}]`;
+}
+
 /** Folded, only what a person would want unasked: why it failed, an answer, or the end of what it prints. */
 function excerpt(call: Call, output: string): string {
   if (call.name === "Ask") return output;
   const lines = output
-    .replace(JOB_ADVICE, "]")
     .split("\n")
-    .filter((line) => line.trim());
+    .filter((line) => line.trim())
+    .map((line) => withoutJobAdvice(line, call));
   if (call.result?.status === "error") return lines.slice(0, FOLDED.outputLines).join("\n");
   const isCommand = !call.result || call.name === "Bash" || hasFailed(call);
   return isCommand ? lines.slice(-FOLDED.outputLines).join("\n") : "";
