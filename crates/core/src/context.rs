@@ -116,6 +116,8 @@ impl Context {
     }
 
     pub(crate) fn compact(&mut self, Checkpoint { keep, text, from }: &Checkpoint) -> Option<()> {
+        // No item is kept twice, so a forged log cannot multiply its context.
+        keep.iter().chain([from]).is_sorted_by(|earlier, later| earlier < later).then_some(())?;
         let tail = self.items.get(*from..)?.iter().cloned();
         let kept = keep.iter().map(|index| self.items.get(*index).cloned()).collect::<Option<Vec<_>>>()?;
         let moved = |index: usize| index.checked_sub(*from).map(|after| keep.len() + 1 + after);

@@ -118,6 +118,11 @@ pub async fn import(place: Place, records: Vec<Record>) -> Result<(), Error> {
     if replay.session.is_running() {
         return Err(rutter_core::Refusal::Busy.into());
     }
+    // Nothing can follow a log that is empty, or stops in the middle of a commit.
+    let arrival = Event { seq: replay.head.seq + 1, at: 0, input: None, fact: Fact::SessionImported };
+    if replay.session.clone().apply(&arrival).is_err() {
+        return Err(StoreError::Damaged("its last events are missing".into()).into());
+    }
     match store.create(&place.id, None).await {
         Err(StoreError::Exists(_)) if store.head(&place.id).await? == Head::EMPTY => {}
         created => created?,

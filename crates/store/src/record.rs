@@ -13,6 +13,8 @@ const EVENT_VERSION: u32 = 1;
 /// A longer event would not fit one page of the database.
 const INLINE_EVENT_BYTES: usize = 4000;
 const INLINE_FIELD_BYTES: usize = 512;
+/// More than any event has. A forged one could otherwise load one large blob without end.
+const MAX_SPILLED_FIELDS: usize = 16;
 /// How a record starts if it has no field in a blob. The others have their fields in alphabetical order.
 const WHOLE: &[u8] = br#"{"v":1,"#;
 /// So many pages are parsed at once, each on a thread, while the events before them are used.
@@ -91,6 +93,9 @@ impl Record {
         let envelope: Envelope = self.parse(&self.bytes)?;
         if envelope.v > EVENT_VERSION {
             return Err(StoreError::TooNew(format!("event {}", self.seq)));
+        }
+        if envelope.spilled.len() > MAX_SPILLED_FIELDS {
+            return Err(StoreError::Damaged(format!("event {} has too many fields", self.seq)));
         }
         Ok(envelope.spilled)
     }
