@@ -4,7 +4,7 @@ use rutter_core::{Block, Delta, Stop, Usage};
 use serde_json::{Map, Value};
 
 use crate::fault::Fault;
-use crate::json::within_depth;
+use crate::json::{RESERVED_KEY, has_reserved_key, within_depth};
 use crate::{ProposedCall, Reply};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -118,11 +118,12 @@ impl<'a> Draft<'a> {
         self.calls > 0 && calls.all(|call| serde_json::from_str::<Map<_, _>>(&call.text).is_ok())
     }
 
-    /// Lets `join` put `more` into an opaque field, which is null at first, unless `more` is too deep.
+    /// Lets `join` put `more` into an opaque field, which is null at first, unless the log could not be read back.
     pub fn amend(&mut self, slot: Slot, name: &str, more: &Value, join: impl FnOnce(&mut Value, &Value)) {
         self.bytes += more.to_string().len();
-        if let Some(piece) = self.pieces.get_mut(slot.at).filter(|_| within_depth(more, MAX_OPAQUE_DEPTH - 1))
-        {
+        let storable =
+            within_depth(more, MAX_OPAQUE_DEPTH - 1) && name != RESERVED_KEY && !has_reserved_key(more);
+        if let Some(piece) = self.pieces.get_mut(slot.at).filter(|_| storable) {
             let field = piece.opaque.entry(name).or_insert_with(|| {
                 self.bytes += name.len();
                 Value::Null

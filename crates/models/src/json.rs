@@ -32,6 +32,17 @@ pub fn within_depth(value: &Value, levels: usize) -> bool {
     }
 }
 
+/// serde_json reads an object that starts with this key as the JSON in its string, or fails.
+pub const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
+pub fn has_reserved_key(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_reserved_key),
+        Value::Object(map) => map.contains_key(RESERVED_KEY) || map.values().any(has_reserved_key),
+        _ => false,
+    }
+}
+
 /// Applies a JSON merge patch: objects merge, null removes, anything else replaces.
 pub fn merge(target: &mut Map<String, Value>, patch: &Value) {
     for (name, value) in patch.as_object().into_iter().flatten() {
