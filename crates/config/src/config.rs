@@ -56,6 +56,10 @@ impl Config {
     }
 
     pub(crate) fn from_text(state_root: &Path, text: &str) -> Result<Self, ConfigError> {
+        Self::from_source(state_root, Source { path: &state_root.join(FILE), text })
+    }
+
+    pub(crate) fn from_source(state_root: &Path, source: Source) -> Result<Self, ConfigError> {
         let mut config = Self {
             unattended_token_budget: UNATTENDED_TOKEN_BUDGET,
             graph_token_budget: GRAPH_TOKEN_BUDGET,
@@ -71,7 +75,7 @@ impl Config {
             environment: Env::default(),
             for_tenants: false,
         };
-        parse::apply(Source { path: &config.path(), text }, &mut config)?;
+        parse::apply(source, &mut config)?;
         Ok(config)
     }
 

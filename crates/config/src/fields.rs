@@ -14,7 +14,7 @@ use crate::ConfigError;
 const MAX_ENTRIES: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
+pub struct Source<'a> {
     pub path: &'a Path,
     pub text: &'a str,
 }
@@ -57,7 +57,7 @@ pub(crate) fn looks_like_a_secret(text: &str) -> bool {
     text.len() >= 20 && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit)
 }
 
-pub(crate) struct Field<'a> {
+pub struct Field<'a> {
     source: Source<'a>,
     pub name: &'a str,
     /// The dotted key, for messages.

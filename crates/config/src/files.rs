@@ -16,7 +16,7 @@ const MAX_LINKS: usize = 40;
 pub(crate) const READING: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// A file that does not exist is empty.
-pub(crate) fn read(path: &Path) -> Result<String, ConfigError> {
+pub fn read(path: &Path) -> Result<String, ConfigError> {
     match rustix::fs::open(path, READING, Mode::empty()).map_err(io::Error::from).and_then(text_of) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(String::new()),
         read => read.map_err(|cause| ConfigError::Read { path: path.into(), cause }),

@@ -62,6 +62,13 @@ pub(crate) struct Settings {
     substrate: Substrate,
 }
 
+impl Field<'_> {
+    /// What it grants, if it is named like one of the `allow_` lists of `[sandbox]`.
+    pub fn grants(&self) -> Option<Result<Vec<Permission>, ConfigError>> {
+        entries::grant_parser(self.name).map(|parse| self.list(parse))
+    }
+}
+
 impl Settings {
     /// Returns a complaint for each unknown key.
     pub fn read(&mut self, table: &Field) -> Result<Vec<ConfigError>, ConfigError> {
@@ -76,8 +83,8 @@ impl Settings {
                 "cpu_seconds" => self.quotas.cpu_time = Some(Duration::from_secs(field.count(MAX_QUOTA)?)),
                 "file_size_mb" => self.quotas.file_bytes = Some(field.count(MAX_QUOTA)? << 20),
                 "disk_mb" => self.quotas.disk_bytes = Some(field.count(MAX_QUOTA)? << 20),
-                key => match entries::grant_parser(key) {
-                    Some(parse) => self.grants.extend(field.list(parse)?),
+                _ => match field.grants() {
+                    Some(grants) => self.grants.extend(grants?),
                     None if unknown.len() < MAX_COMPLAINTS => unknown.push(field.unknown(KEYS)),
                     None => {}
                 },
@@ -223,7 +230,8 @@ impl Config {
     }
 }
 
-fn anchor(path: &Path, workspace: &Path, env: &Env) -> Result<PathBuf, ConfigError> {
+/// A path as a table writes it, made absolute.
+pub fn anchor(path: &Path, workspace: &Path, env: &Env) -> Result<PathBuf, ConfigError> {
     let home = env.get("HOME").map(Path::new).filter(|home| home.is_absolute());
     let whole = match path.strip_prefix("~") {
         Ok(rest) => home.ok_or(ConfigError::NoHome)?.join(rest),

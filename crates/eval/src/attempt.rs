@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 /// In an attempt's folder: what the subject did, as text for people, and what the verifier printed.
 pub const LOG_FILE: &str = "log.txt";
 pub const VERIFIER_FILE: &str = "verifier.txt";
+/// The events of a Rutter subject's sessions.
+pub const EVENTS_FILE: &str = "events.jsonl";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cell {
