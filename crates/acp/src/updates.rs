@@ -191,7 +191,7 @@ pub fn commands(found: Vec<SlashCommand>) -> Value {
         arguments: "what to dwell on".into(),
         summary: "Summarise the conversation to make room".into(),
     };
-    let describe = |SlashCommand { name, arguments, summary }| json!({"name": name, "description": summary, "input": {"hint": arguments}});
+    let describe = |command: SlashCommand| json!({"name": command.name, "description": command.summary, "input": {"hint": command.arguments}});
     let commands: Vec<_> = [compact].into_iter().chain(found).map(describe).collect();
     json!({"sessionUpdate": "available_commands_update", "availableCommands": commands})
 }

@@ -208,12 +208,13 @@ impl Login {
 
     /// Browsers open connections that they never use, and ask for icons.
     async fn redirected(&self) -> Result<(TcpStream, Url), McpError> {
+        let is_ours = |url: &Url| parameter(url, "state") == parameter(&self.url, "state");
         let mut visitors = FuturesUnordered::new();
         loop {
             tokio::select! {
                 visitor = self.listener.accept() => visitors.push(requested(visitor.map_err(failed)?.0)),
                 Some(request) = visitors.next() => match request {
-                    Some((browser, url)) if parameter(&url, "state") == parameter(&self.url, "state") => return Ok((browser, url)),
+                    Some((browser, url)) if is_ours(&url) => return Ok((browser, url)),
                     _ => {}
                 },
             }

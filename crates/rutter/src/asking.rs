@@ -117,12 +117,13 @@ pub async fn send(
 }
 
 /// The prompt, and the commands that answer it.
-pub fn with_commands(session: &SessionId, prompt: &Prompt) -> String {
+pub fn with_commands(session: &SessionId, prompt: &Prompt, here: &Surroundings) -> String {
+    let rutter = &here.rutter;
     let commands = match prompt {
         Prompt::Approval { id, .. } => {
-            format!("rutter approve {session} {id} [--for session|always]\n  rutter deny {session} {id}")
+            format!("{rutter} approve {session} {id} [--for session|always]\n  {rutter} deny {session} {id}")
         }
-        Prompt::Question { .. } => format!("rutter answer {session} \"TEXT OR NUMBER\""),
+        Prompt::Question { .. } => format!("{rutter} answer {session} \"TEXT OR NUMBER\""),
     };
     format!("{}\n  {commands}", view::prompt(prompt))
 }
@@ -168,7 +169,7 @@ pub async fn pending(session: SessionId, json: bool, here: &Surroundings) -> Res
     if prompts.is_empty() {
         output::note(format_args!("session {session} is not waiting for an approval or an answer"));
     }
-    prompts.iter().try_for_each(|(asker, prompt)| output::line(with_commands(asker, prompt)))
+    prompts.iter().try_for_each(|(asker, prompt)| output::line(with_commands(asker, prompt, here)))
 }
 
 pub async fn decide(
@@ -180,12 +181,13 @@ pub async fn decide(
 ) -> Result<(), Failure> {
     let mut client = here.connect().await?;
     let mut prompts = awaited(&mut client, &session).await?.prompts;
-    prompts.retain(|(_, prompt)| matches!(prompt, Prompt::Approval { id, .. } if wanted.is_none_or(|wanted| wanted == *id)),
-    );
+    let is_wanted = |id: Seq| wanted.is_none_or(|wanted| wanted == id);
+    prompts.retain(|(_, prompt)| matches!(prompt, Prompt::Approval { id, .. } if is_wanted(*id)));
     let [(asker, prompt @ Prompt::Approval { id, .. })] = &prompts[..] else {
         let problem =
             if prompts.is_empty() { "is not waiting for that" } else { "is waiting for several approvals" };
-        return Err(Failure::usage(format!("session {session} {problem}; see `rutter pending {session}`")));
+        let rutter = &here.rutter;
+        return Err(Failure::usage(format!("session {session} {problem}; see `{rutter} pending {session}`")));
     };
     send(&mut client, asker.clone(), Reply::Grant { approval: *id, grant, note }, here.caller(None)?).await?;
     output::note(format_args!("{}\n{}", view::prompt(prompt), view::grant_words(grant)));

@@ -39,6 +39,11 @@ impl Failure {
         Self::new(Exit::Usage, message)
     }
 
+    /// Adds a line that says what to do next.
+    pub fn advising(self, advice: impl Display) -> Self {
+        Self::new(self.exit, format!("{}\n{advice}", self.message))
+    }
+
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
             let label = console::style("error:").for_stderr().red().bold();

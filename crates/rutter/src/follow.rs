@@ -133,9 +133,10 @@ impl<'a> Follower<'a> {
                     self.progress.warn(&format!("the Host went away; {next}"));
                 }
                 Err(ClientError::Disconnected) => {
-                    let (session, log) = (&self.session, self.here.address.host_log());
+                    let (rutter, session, log) =
+                        (&self.here.rutter, &self.session, self.here.address.host_log());
                     return Err(Failure::failed(format!(
-                        "the Host keeps dying; see {log}, then run `rutter resume {session}`"
+                        "the Host keeps dying; see {log}, then run `{rutter} resume {session}`"
                     )));
                 }
                 Err(error) => return Err(error.into()),
@@ -215,7 +216,7 @@ impl<'a> Follower<'a> {
         self.progress.set_paused(self.prompt.is_some());
         match (&self.prompt, &mut self.terminal) {
             (Some((_, prompt)), Some(terminal)) => terminal.ask(prompt),
-            (Some((asker, prompt)), None) => output::note(asking::with_commands(asker, prompt)),
+            (Some((asker, prompt)), None) => output::note(asking::with_commands(asker, prompt, self.here)),
             (None, _) => {}
         }
         Ok(())
@@ -320,6 +321,6 @@ impl<'a> Follower<'a> {
     }
 
     fn resumable(&self, cause: &str) -> Failure {
-        Failure::failed(format!("{cause}. To go on, run `rutter resume {}`", self.session))
+        Failure::failed(format!("{cause}. To go on, run `{} resume {}`", self.here.rutter, self.session))
     }
 }

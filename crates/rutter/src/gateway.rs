@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rutter_fleet::backend::Backend;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
 use crate::host::{ListenArgs, socket_url};
 use crate::output;
 use crate::surroundings::Surroundings;
+use crate::worker::{drain_on_signals, start_monitor};
 
 #[derive(clap::Args)]
 #[command(mut_arg("listen", |listen| listen.required(true)))]
@@ -31,15 +31,10 @@ pub async fn run(Args { remote, monitor }: Args, here: &Surroundings) -> Result<
     let gateway =
         rutter_fleet::gateway::start(backend.clone(), &here.root, &listen, rutter_gui::ASSETS).await;
     let (gateway, stopping) = (gateway.map_err(Failure::failed)?, CancellationToken::new());
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signal, stopping) = (signal(kind).map_err(Failure::failed)?, stopping.clone());
-        tokio::spawn(async move { signal.recv().await.inspect(|()| stopping.cancel()) });
-    }
+    drain_on_signals(&stopping)?;
     let mut urls = socket_url(&listen, gateway.address());
-    if let Some(address) = monitor {
-        let started = rutter_fleet::monitor::start(address, backend, stopping.clone()).await;
-        let failed = |error| Failure::failed(format!("cannot listen on {address}: {error}"));
-        urls += &format!("\nhttp://{}", started.map_err(failed)?);
+    if let Some(address) = start_monitor(monitor, backend, stopping.clone()).await? {
+        urls += &format!("\nhttp://{address}");
     }
     output::line(urls)?;
     gateway.serve(stopping).await;

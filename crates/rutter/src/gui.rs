@@ -1,7 +1,6 @@
 //! `rutter gui`.
 
 use std::io;
-use std::process::Stdio;
 
 use rutter_protocol::{SIGN_IN_FILE, ServeGui, StopGui, replace_file};
 
@@ -53,7 +52,5 @@ pub async fn run(Args { no_open, stop }: Args, here: &Surroundings) -> Result<()
 fn open(url: &str, here: &Surroundings) -> io::Result<()> {
     let file = here.root.path().join(SIGN_IN_FILE);
     replace_file(&file, format!("<!doctype html><meta http-equiv=\"refresh\" content=\"0;url={url}\">\n"))?;
-    let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let mut browser = tokio::process::Command::new(here.env.get("BROWSER").unwrap_or(opener));
-    browser.arg(file).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+    here.browse(file)
 }

@@ -30,17 +30,9 @@ pub async fn list(
 ) -> Result<(), Failure> {
     let none =
         if search.is_some() { "no session holds that" } else { "no sessions yet; start one with: rutter" };
-    let sessions = here
-        .connect()
-        .await?
-        .call(&ListSessions {
-            workspace: None,
-            limit,
-            archived: all || search.is_some(),
-            hide_tasks: false,
-            search,
-        })
-        .await?;
+    let archived = all || search.is_some();
+    let sessions =
+        here.call(ListSessions { workspace: None, limit, archived, hide_tasks: false, search }).await?;
     if json {
         return output::json(&sessions);
     }

@@ -1,7 +1,6 @@
 //! `rutter mcp`. It reaches servers by itself, with no Host.
 
 use std::io;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,9 +91,7 @@ pub async fn run(command: Command, here: &Surroundings) -> Result<(), Failure> {
 
 async fn execute(command: Command, pool: &Pool, here: &Surroundings) -> Result<(), Failure> {
     let root = here.root.path();
-    here.root
-        .create()
-        .map_err(|error| Failure::failed(format!("cannot create {}: {error}", root.display())))?;
+    here.create_root()?;
     let servers = || -> Result<_, Failure> {
         let (servers, warnings) =
             pool.servers(&Config::load(root)?, root, &here.caller(None)?.directory, &here.env);
@@ -124,15 +121,8 @@ async fn execute(command: Command, pool: &Pool, here: &Surroundings) -> Result<(
             let login =
                 Login::begin(&server, scope, port.unwrap_or(0), &here.env).await.map_err(Failure::failed)?;
             output::note(format_args!("To log in, open:\n{}", login.url));
-            let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-            let mut browser = tokio::process::Command::new(here.env.get("BROWSER").unwrap_or(opener));
             // With no browser, the person has the address.
-            let _ = browser
-                .arg(login.url.as_str())
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn();
+            let _ = here.browse(login.url.as_str());
             login.finish().await.map_err(Failure::failed)?;
             output::line(format_args!("Logged in to {name}."))
         }

@@ -1,28 +1,21 @@
 //! `rutter push` and `rutter pull`. Each first checks whatever can be refused, and is finished by running it again.
 
+mod side;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rutter_core::{
-    Digest, Fact, Head, InputId, Message, Mode, Permission, SessionId, Source, TurnOptions, text,
-};
-use rutter_protocol::{
-    Address, Caller, GetWhereabouts, PauseSession, Preview, Profiles, ReadEvents, ReadRecords,
-    ReceiveSession, ResumeTurn, SendSession, Submit, Whereabouts, new_input_id, read_json, write_json,
-};
+use rutter_core::{Digest, InputId, Message, Mode, Permission, SessionId, TurnOptions, text};
+use rutter_protocol::{Caller, PauseSession, Preview, SendSession, Submit, new_input_id};
 use rutter_sandbox::Verdict;
 use rutter_snapshot::{Destination, Pull, Snapshots};
 use rutter_store::Blobs;
 
+use self::side::{Side, sides};
 use crate::failure::Failure;
 use crate::output;
 use crate::surroundings::Surroundings;
-use crate::upload::{Upload, Wire, some_of};
-
-/// Records travel in blobs of about this size.
-const PAGE_BYTES: usize = 4 << 20;
-const BLOBS_AT_ONCE: usize = 16;
-const NAME_FILE: &str = "machine.json";
+use crate::upload::{Upload, some_of};
 
 #[derive(clap::Args)]
 pub struct PushArgs {
@@ -43,14 +36,6 @@ pub struct PullArgs {
     /// A new folder, or the one that was uploaded [default: where it was pushed from, or this directory]
     #[arg(short = 'C', value_name = "DIR")]
     directory: Option<PathBuf>,
-}
-
-/// One of the two Hosts, and what it had of the session when the command began.
-struct Side {
-    wire: Arc<Wire>,
-    name: String,
-    session: SessionId,
-    had: Option<Whereabouts>,
 }
 
 pub async fn push(args: PushArgs, here: &Surroundings) -> Result<(), Failure> {
@@ -76,12 +61,11 @@ pub async fn push(args: PushArgs, here: &Surroundings) -> Result<(), Failure> {
         let preview = TurnOptions { workspace: None, ..options.clone() };
         let previewed =
             fleet.wire.call(&Preview { session: None, options: preview, caller: Caller::default() }).await;
-        previewed.map_err(|refusal| Failure {
-            message: format!(
-                "the fleet cannot run it: {}\n`push --model` names another model",
-                refusal.message
-            ),
-            ..refusal
+        previewed.map_err(|Failure { exit, message }| {
+            Failure::new(
+                exit,
+                format!("the fleet cannot run it: {message}\n`push --model` names another model"),
+            )
         })?;
         match &ours.away {
             None => give_up(&local, &fleet, &Upload::of(Some(&folder), here)?).await?,
@@ -126,12 +110,8 @@ async fn give_up(local: &Side, fleet: &Side, upload: &Upload) -> Result<(), Fail
         local.wire.call(&SendSession { session: session.clone(), id: new_input_id(), to, packed }).await?;
         Ok::<_, Failure>(notes)
     };
-    let notes = send.await.map_err(|failure| Failure {
-        message: format!(
-            "{}\nPush again, or let a paused turn go on here: rutter resume {session}",
-            failure.message
-        ),
-        ..failure
+    let notes = send.await.map_err(|failure| {
+        failure.advising(format!("Push again, or let a paused turn go on here: rutter resume {session}"))
     })?;
     notes.iter().for_each(output::note);
     Ok(())
@@ -250,145 +230,7 @@ fn report(pull: &Pull) -> Vec<String> {
 }
 
 fn again(command: &str) -> impl Fn(Failure) -> Failure {
-    move |failure| Failure {
-        message: format!(
-            "{}\nThe session is on its way; run the same {command} again to finish",
-            failure.message
-        ),
-        ..failure
-    }
-}
-
-/// This machine's Host, and the fleet: that of `--host`, or else the only one that is saved.
-async fn sides(session: &SessionId, here: &Surroundings) -> Result<(Side, Side), Failure> {
-    let remote = match &here.address {
-        Address::Remote(remote) => remote.clone(),
-        Address::Local(root) => {
-            match <[_; 1]>::try_from(Vec::from_iter(Profiles::load(root)?.0.into_values())) {
-                Ok([only]) => only,
-                Err(_) => return Err(Failure::usage("name the fleet with --host")),
-            }
-        }
-    };
-    let url = remote.url().to_string();
-    let client = Surroundings { address: Address::Remote(remote), ..here.clone() }.connect().await?;
-    let tenant = client.tenant().ok_or_else(|| {
-        Failure::usage(format!("{url} is no fleet; `rutter export` and `import` copy a session to any Host"))
-    })?;
-    let name = format!("{url} ({})", text::one_line(tenant, 64));
-    let fleet = Side::meet(Wire::shown(client), name, session).await?;
-    let client = Address::Local(here.root.clone()).connect().await?;
-    Ok((Side::meet(Wire::new(client), own_name(here)?, session).await?, fleet))
-}
-
-/// It tells this State Root from all others, so that two never both take one session.
-fn own_name(here: &Surroundings) -> Result<String, Failure> {
-    let path = here.root.path().join(NAME_FILE);
-    let failed = |error| Failure::failed(format!("cannot use {}: {error}", path.display()));
-    if let Some(name) = read_json::<Option<String>>(&path).map_err(failed)? {
-        return Ok(name);
-    }
-    let user = text::one_line(here.env.get("USER").unwrap_or("someone"), 64);
-    let name = format!("{user}'s machine {}", SessionId::opened_by(&new_input_id()));
-    write_json(&path, &name).map_err(failed).map(|()| name)
-}
-
-impl Side {
-    async fn meet(wire: Arc<Wire>, name: String, session: &SessionId) -> Result<Self, Failure> {
-        let had = wire.call(&GetWhereabouts { session: session.clone() }).await?;
-        Ok(Self { wire, name, session: session.clone(), had })
-    }
-
-    fn head(&self) -> Head {
-        self.had.as_ref().map_or(Head::EMPTY, |had| had.head)
-    }
-
-    /// Whether its log runs through `head`.
-    async fn holds(&self, head: Head) -> Result<bool, Failure> {
-        if self.head().seq < head.seq {
-            return Ok(false);
-        }
-        let request = ReadRecords { session: self.session.clone(), after: head.seq.saturating_sub(1) };
-        Ok(self.wire.call(&request).await?.first().is_some_and(|record| record.digest == head.digest))
-    }
-
-    /// Whether it could take the session over from `owner`.
-    async fn check_behind(&self, owner: &Self) -> Result<(), Failure> {
-        let Some(had) = &self.had else { return Ok(()) };
-        let (session, name) = (&self.session, &self.name);
-        if had.away.is_none() {
-            Err(Failure::usage(format!("{name} has a session {session} of its own; delete that one first")))
-        } else if !owner.holds(had.head).await? || owner.head() == had.head {
-            Err(Failure::failed(format!(
-                "session {session} has left {name}, and not arrived; run the push or pull that moved it again"
-            )))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The folder that a session which was born on a fleet started from.
-    async fn first_image(&self) -> Result<Option<Digest>, Failure> {
-        let page = self.wire.call(&ReadEvents { session: self.session.clone(), after: 0 }).await?;
-        Ok(page.events.iter().find_map(|event| match &event.fact {
-            Fact::UserMessage(Message { options, .. }) | Fact::SessionPrepared(options) => {
-                match options.source {
-                    Some(Source::Folder { image, .. }) => Some(image),
-                    _ => None,
-                }
-            }
-            _ => None,
-        }))
-    }
-
-    /// Stores the records that it lacks, in pages, and their blobs. Also gives the last of them.
-    async fn copy_log(&self, owner: &Self) -> Result<(Vec<Digest>, Head), Failure> {
-        let (mut pages, mut page, mut bytes, mut last) = (Vec::new(), Vec::new(), 0, self.head());
-        loop {
-            let mut records =
-                owner.wire.call(&ReadRecords { session: self.session.clone(), after: last.seq }).await?;
-            let end = records
-                .last()
-                .map(|it| Head { seq: it.seq, digest: it.digest })
-                .filter(|it| it.seq > last.seq);
-            let blobs = Vec::from_iter(records.iter_mut().flat_map(|record| record.blobs.drain(..)));
-            for some in self.wire.missing(&blobs).await.map_err(Failure::failed)?.chunks(BLOBS_AT_ONCE) {
-                let blobs = owner.wire.get_all(some).await.map_err(Failure::failed)?;
-                self.wire.put_all(blobs).await.map_err(Failure::failed)?;
-            }
-            bytes += records.iter().map(|record| record.event.len()).sum::<usize>();
-            page.extend(records);
-            if bytes >= PAGE_BYTES || end.is_none() {
-                let json = serde_json::to_vec(&std::mem::take(&mut page)).map_err(Failure::failed)?;
-                pages.push(self.wire.put(json).await.map_err(Failure::failed)?);
-                bytes = 0;
-            }
-            let Some(end) = end else { return Ok((pages, last)) };
-            last = end;
-        }
-    }
-
-    /// Gives the event by which `owner` gave the session up.
-    async fn take_over(&self, owner: &Self, workspace: &Path, options: TurnOptions) -> Result<Head, Failure> {
-        let ((pages, last), session) = (self.copy_log(owner).await?, self.session.clone());
-        let request =
-            ReceiveSession { session, id: new_input_id(), pages, workspace: workspace.into(), options };
-        self.wire.call(&request).await.map(|()| last)
-    }
-
-    /// Resumes the turn that came with the session, within the limits that it had.
-    async fn go_on(&self, had: &TurnOptions, caller: Caller) -> Result<Whereabouts, Failure> {
-        let session = self.session.clone();
-        let now = self.wire.call(&GetWhereabouts { session: session.clone() }).await?;
-        let now = now.ok_or_else(|| Failure::failed(format!("session {session} has been deleted")))?;
-        if let Some(away) = &now.away {
-            return Err(Failure::failed(format!("session {session} has since moved to {}", away.to)));
-        }
-        if now.awaits_resume {
-            let options = TurnOptions { limits: had.limits, ..TurnOptions::default() };
-            self.wire.call(&ResumeTurn { session, options, caller }).await?;
-            output::note("its turn goes on");
-        }
-        Ok(now)
+    move |failure| {
+        failure.advising(format!("The session is on its way; run the same {command} again to finish"))
     }
 }

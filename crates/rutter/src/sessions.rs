@@ -40,18 +40,19 @@ pub async fn log(session: SessionId, json: bool, full: bool, here: &Surroundings
 }
 
 pub async fn request(session: SessionId, number: u64, here: &Surroundings) -> Result<(), Failure> {
-    let body = here.connect().await?.call(&RebuildRequest { session, number }).await?;
-    let at_terminal = console::Term::stdout().is_term();
-    if at_terminal { output::line(text::printable(&body)) } else { output::bytes(body.as_bytes()) }
+    print_raw(here.call(RebuildRequest { session, number }).await?.as_bytes())
 }
 
 pub async fn blob(digest: Digest, here: &Surroundings) -> Result<(), Failure> {
-    let bytes = here.connect().await?.call(&GetBlob { digest }).await?.0;
-    let at_terminal = console::Term::stdout().is_term();
-    if at_terminal {
-        output::line(text::printable(&String::from_utf8_lossy(&bytes)))
+    print_raw(&here.call(GetBlob { digest }).await?.0)
+}
+
+/// A pipe gets every byte, and a terminal none that it would obey.
+fn print_raw(bytes: &[u8]) -> Result<(), Failure> {
+    if console::Term::stdout().is_term() {
+        output::line(text::printable(&String::from_utf8_lossy(bytes)))
     } else {
-        output::bytes(&bytes)
+        output::bytes(bytes)
     }
 }
 
@@ -97,7 +98,7 @@ pub async fn resolve(
     client.call(&request).await?;
     let parked = client.call(&GetState { session: session.clone() }).await?.parked;
     match parked.iter().map(|parked| parked.call.as_str()).collect::<Vec<_>>().join(", ").as_str() {
-        "" => output::note(format_args!("recorded; to go on, run: rutter resume {session}")),
+        "" => output::note(format_args!("recorded; to go on, run: {} resume {session}", here.rutter)),
         calls => output::note(format_args!("recorded; still parked: {calls}")),
     }
     Ok(())

@@ -1,6 +1,9 @@
 //! Where this process stands.
 
+use std::ffi::OsStr;
+use std::io;
 use std::path::Path;
+use std::process::Stdio;
 
 use rutter_core::Env;
 use rutter_protocol::{Address, Caller, Client, ClientError, Code, FindDirectory, LOCAL, Method, StateRoot};
@@ -14,6 +17,8 @@ pub struct Surroundings {
     pub address: Address,
     /// Variables that are not UTF-8 are left out.
     pub env: Env,
+    /// How a command that is suggested must start, to reach the same Host.
+    pub rutter: String,
 }
 
 /// Which Host a command can work with.
@@ -39,7 +44,19 @@ impl Surroundings {
             }
             Reach::Local | Reach::Neither => Address::Local(root.clone()),
         };
-        Ok(Self { root, address, env })
+        let rutter = host.map_or("rutter".into(), |host| format!("rutter --host {host}"));
+        Ok(Self { root, address, env, rutter })
+    }
+
+    pub fn create_root(&self) -> Result<(), Failure> {
+        let root = self.root.path().display();
+        self.root.create().map_err(|error| Failure::failed(format!("cannot create {root}: {error}")))
+    }
+
+    pub fn browse(&self, page: impl AsRef<OsStr>) -> io::Result<()> {
+        let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+        let mut browser = tokio::process::Command::new(self.env.get("BROWSER").unwrap_or(opener));
+        browser.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {

@@ -64,9 +64,7 @@ fn review(file: &ProjectFile, yes: bool, here: &Surroundings) -> Result<(), Fail
     if !yes && !file.is_trusted(root) && !confirmed()? {
         return Err(Failure::failed("the file is not trusted"));
     }
-    here.root
-        .create()
-        .map_err(|error| Failure::failed(format!("cannot create {}: {error}", root.display())))?;
+    here.create_root()?;
     file.trust(root)?;
     say("Trusted until the file changes. `rutter trust --revoke` takes that back.")
 }

@@ -58,7 +58,7 @@ pub async fn restore(
         _ if changes.resumed => {
             format!("an earlier {direction} was cut off, and is now finished; no further turn was touched")
         }
-        Direction::Undo => format!("the turn is undone; `rutter redo {session}` puts it back"),
+        Direction::Undo => format!("the turn is undone; `{} redo {session}` puts it back", here.rutter),
         Direction::Redo => "the turn is back".to_owned(),
     });
     Ok(())

@@ -150,10 +150,8 @@ pub async fn schedule(args: ScheduleArgs, here: &Surroundings) -> Result<(), Fai
             let added = add(timing.read(tz)?, *task, here).await?;
             output::line(&added.wakeup)?;
             let due = added.due.map(times::local).unwrap_or_default();
-            output::note(format_args!(
-                "it first fires on {due}; `rutter log {}` shows its turns",
-                added.session
-            ));
+            let (rutter, session) = (&here.rutter, &added.session);
+            output::note(format_args!("it first fires on {due}; `{rutter} log {session}` shows its turns"));
             advise(&added, here);
             Ok(())
         }

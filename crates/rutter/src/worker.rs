@@ -40,19 +40,30 @@ pub async fn run(args: Args, here: &Surroundings) -> Result<(), Failure> {
     let worker =
         Worker::start(backend.clone(), here.root.clone(), &here.env, options, draining.clone()).await;
     let worker = worker.map_err(Failure::failed)?;
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signal, draining) = (signal(kind).map_err(Failure::failed)?, draining.clone());
-        tokio::spawn(async move { signal.recv().await.map(|()| draining.cancel()) });
-    }
-    let mut monitored = None;
-    if let Some(address) = args.monitor {
-        let failed = |error| Failure::failed(format!("cannot listen on {address}: {error}"));
-        monitored = Some(monitor::start(address, backend, draining).await.map_err(failed)?);
-    }
+    drain_on_signals(&draining)?;
+    let monitored = start_monitor(args.monitor, backend, draining).await?;
     output::line(format_args!("worker {}", worker.name()))?;
     if let Some(address) = monitored {
         output::line(format_args!("http://{address}"))?;
     }
     worker.serve().await;
     Ok(())
+}
+
+pub fn drain_on_signals(draining: &CancellationToken) -> Result<(), Failure> {
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signal, draining) = (signal(kind).map_err(Failure::failed)?, draining.clone());
+        tokio::spawn(async move { signal.recv().await.map(|()| draining.cancel()) });
+    }
+    Ok(())
+}
+
+pub async fn start_monitor(
+    address: Option<SocketAddr>,
+    backend: Backend,
+    draining: CancellationToken,
+) -> Result<Option<SocketAddr>, Failure> {
+    let Some(address) = address else { return Ok(None) };
+    let started = monitor::start(address, backend, draining).await;
+    started.map(Some).map_err(|error| Failure::failed(format!("cannot listen on {address}: {error}")))
 }

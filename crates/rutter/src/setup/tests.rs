@@ -11,7 +11,7 @@ async fn flags_set_up_a_new_server_with_its_only_model() {
     let home = tempfile::tempdir().unwrap();
     let env = Env::from_iter([("HOME", home.path().to_str().unwrap())]);
     let root = StateRoot::locate(&env).unwrap();
-    let here = Surroundings { address: Address::Local(root.clone()), root, env };
+    let here = Surroundings { address: Address::Local(root.clone()), root, env, rutter: "rutter".into() };
     let config = Config::load(here.root.path()).unwrap();
 
     let mut args = Args { provider: "box".parse().ok(), ..Args::default() };

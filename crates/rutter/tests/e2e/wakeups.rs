@@ -30,7 +30,7 @@ pub fn schedules(world: &World) -> Vec<Value> {
 /// Its id and its session.
 pub fn schedule(world: &World, args: &[&str]) -> (String, String) {
     let added = world.rutter(&[&["schedule", "add"], args].concat()).exits(0);
-    let session = added.stderr.split_once("`rutter log ").unwrap().1.split_once('`').unwrap().0;
+    let session = added.stderr.split_once(" log ").unwrap().1.split_once('`').unwrap().0;
     (added.stdout.trim().to_owned(), session.to_owned())
 }
 

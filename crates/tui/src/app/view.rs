@@ -126,6 +126,7 @@ impl App {
             None if is_task => "Enter steers this task · /back returns to its supervisor",
             None if self.is_running() => "Enter steers this turn, tab queues the next",
             None if !self.attachments.is_empty() => "The output goes to the model with your next message",
+            None if self.launch.address.is_remote() => "Ask anything · / commands",
             None => "Ask anything · / commands · @ files · ! shell",
         };
         let view = self.composer.view(width, rows, placeholder);

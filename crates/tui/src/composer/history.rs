@@ -1,10 +1,12 @@
 //! Earlier messages, one JSON string a line in a file that every terminal appends to.
 
 use std::collections::HashSet;
-use std::fs::{DirBuilder, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
+
+use rutter_protocol::private_folder;
 
 use super::editor::clean;
 
@@ -89,7 +91,7 @@ impl History {
 
     fn append(&self, text: &str) -> io::Result<()> {
         if let Some(directory) = self.path.parent() {
-            DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+            private_folder(directory)?;
         }
         let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(&self.path)?;
         file.lock()?;
