@@ -220,6 +220,7 @@ fn a_malformed_frame_is_answered_and_the_connection_goes_on() {
         ("[".repeat(100_000), Code::PARSE, Value::Null),
         (json!({"jsonrpc": "2.0", "id": 7}).to_string(), Code::INVALID_REQUEST, json!(7)),
         (request("host/dance", json!({})), Code::NO_METHOD, json!("x")),
+        (request("session/import", json!({"session": "empty", "records": []})), Code::DAMAGED, json!("x")),
         (
             request("session/subscribe", json!({"session": "not an id", "after": 0})),
             Code::INVALID_PARAMS,

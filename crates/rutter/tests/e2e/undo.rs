@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use rutter_testkit::{Call, Gate, steps};
 use serde_json::json;
 
-use crate::world::{Lingerer, World, assert_holds, bash, edit, until};
+use crate::world::{Lingerer, World, assert_holds, bash, batch, edit, until};
 
 const FULL: &[&str] = &["--mode", "full"];
 
@@ -294,4 +294,21 @@ fn repeating_an_undo_that_a_crash_cut_off_goes_no_further() {
     assert_eq!(fs::read_dir(world.workspace.join("d")).unwrap().count(), 2000);
     world.rutter(&["undo", &session]).exits(0);
     assert!(!world.workspace.join("d").exists());
+}
+
+#[test]
+fn a_turn_with_more_changes_than_memory_holds_is_undone_and_redone() {
+    let world = World::new();
+    let before = tree(&world);
+    let write =
+        |n: usize| Call::new("Write", json!({"path": format!("f{}", n / 100), "content": n.to_string()}));
+    let batches =
+        (0..=rutter_core::MAX_HELD_SPANS / 100).map(|at| batch((at * 100..at * 100 + 100).map(write)).into());
+    let session = world.turn(FULL, batches.chain(steps!["done"]));
+    assert_eq!(world.read("f10").unwrap(), "1099");
+    let after = tree(&world);
+    world.rutter(&["undo", &session]).exits(0);
+    assert_eq!(tree(&world), before);
+    world.rutter(&["redo", &session]).exits(0);
+    assert_eq!(tree(&world), after);
 }
