@@ -115,7 +115,12 @@ pub async fn check(
     let tasks = Task::find(paths, Budget::default())?;
     let ground = &Ground::prepare(machine, &tasks, None).await?;
     let flaws = stream::iter(&tasks).map(async |task| (&task.name, check::flaw(task, ground).await));
-    flaws.buffered(jobs).take_until(stop).for_each(|(name, flaw)| std::future::ready(tell(name, flaw))).await;
+    let mut flaws = Box::pin(flaws.buffered(jobs).take_until(stop));
+    while let Some((name, flaw)) = flaws.next().await {
+        tell(name, flaw);
+    }
+    // It kills the checks that were cut short.
+    drop(flaws);
     ground.clear().await;
     Ok(())
 }

@@ -42,7 +42,7 @@ impl Spec {
         let tasks = Task::find(&folders, budget)?;
         let problem = match tasks.len() * subjects.len() * repetitions as usize {
             0 => r#"it needs `tasks = ["FOLDER"]`, and at least one table `[subjects.NAME]`"#.to_owned(),
-            ..=MAX_CELLS => {
+            1..=MAX_CELLS => {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
                 return Ok(Self { name, tasks, subjects, repetitions });
             }

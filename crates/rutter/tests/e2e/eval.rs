@@ -11,6 +11,7 @@ use rutter_testkit::{Failure, Reply, Step, steps};
 use serde_json::{Value, json};
 
 use crate::graph::{self, SUPERVISOR};
+use crate::sandbox::lacking;
 use crate::world::{Finished, KEY, KEY_VARIABLE, World, assert_holds, bash, parse, read};
 
 const RUN: [&str; 4] = ["eval", "spec.toml", "--out", "out"];
@@ -207,6 +208,14 @@ fn a_mistake_stops_it_before_any_attempt() {
         world.rutter(&RUN).fails(2, &words);
     }
     assert!(!world.workspace.join("out/attempts").exists());
+}
+
+#[test]
+fn without_a_sandbox_it_refuses() {
+    let world = experiment(RUTTER);
+    let refused = world.launch(lacking(&mut world.command(&RUN), libc::SYS_unshare, libc::EPERM)).wait();
+    refused.fails(1, &["the sandbox cannot start"]);
+    assert!(world.model.requests().is_empty());
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn configure(world: &World, sandbox: &str) {
 }
 
 /// Makes a system call fail for `command` and all that it starts, as on a kernel without it.
-fn lacking(command: &mut Command, call: libc::c_long, errno: i32) -> &mut Command {
+pub fn lacking(command: &mut Command, call: libc::c_long, errno: i32) -> &mut Command {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut program = [
         step(libc::BPF_LD | libc::BPF_ABS, 0, 0),
