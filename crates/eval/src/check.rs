@@ -11,27 +11,41 @@ const SHOWN_BYTES: usize = 2000;
 
 /// What is wrong with the task, if anything is.
 pub(crate) async fn flaw(task: &Task, ground: &Ground<'_>) -> Option<String> {
-    let compare = async {
-        let (mut untouched, mut solved) = (ground.site()?, ground.site()?);
-        let found = compare(task, &mut untouched, &mut solved).await;
-        tokio::join!(untouched.remove(), solved.remove());
-        found
+    let found = async {
+        if untouched(task, ground).await?.failure.is_none() {
+            return Ok(Some("it passes untouched".into()));
+        }
+        let Judgement { failure, output, .. } = solved(task, ground).await?;
+        let output = tail(&output, SHOWN_BYTES);
+        Ok(failure.map(|failure| format!("it fails with its solution: {failure}\n{output}")))
     };
-    compare.await.unwrap_or_else(|error| Some(format!("it could not be checked: {error}")))
+    found.await.unwrap_or_else(|error: Error| Some(format!("it could not be checked: {error}")))
 }
 
-async fn compare(task: &Task, untouched: &mut Site, solved: &mut Site) -> Result<Option<String>, Error> {
+async fn untouched(task: &Task, ground: &Ground<'_>) -> Result<Judgement, Error> {
+    in_fresh_site(task, ground, async |site| task.format.verify(site, task.budget.verify_time()).await).await
+}
+
+/// How the task's own solution fares, here and now.
+pub(crate) async fn solved(task: &Task, ground: &Ground<'_>) -> Result<Judgement, Error> {
     let Task { format, budget, .. } = task;
-    format.set_up(untouched).await?;
-    if format.verify(untouched, budget.verify_time()).await?.failure.is_none() {
-        return Ok(Some("it passes untouched".into()));
-    }
-    format.set_up(solved).await?;
-    let mut judgement = format.solve(solved, budget.time()).await?;
-    if judgement.failure.is_none() {
-        judgement = format.verify(solved, budget.verify_time()).await?;
-    }
-    let Judgement { failure, output } = judgement;
-    Ok(failure
-        .map(|failure| format!("it fails with its solution: {failure}\n{}", tail(&output, SHOWN_BYTES))))
+    let solve = async |site: &Site| match format.solve(site, budget.time()).await? {
+        Judgement { failure: None, .. } => format.verify(site, budget.verify_time()).await,
+        failed => Ok(failed),
+    };
+    in_fresh_site(task, ground, solve).await
+}
+
+async fn in_fresh_site(
+    task: &Task,
+    ground: &Ground<'_>,
+    judge: impl AsyncFnOnce(&Site) -> Result<Judgement, Error>,
+) -> Result<Judgement, Error> {
+    let mut site = ground.site()?;
+    let judged = match task.format.set_up(&mut site).await {
+        Ok(()) => judge(&site).await,
+        Err(error) => Err(error),
+    };
+    site.remove().await;
+    judged
 }

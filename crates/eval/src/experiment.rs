@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rutter_core::text::one_line;
+use rutter_core::text::{one_line, tail};
 
 use crate::ground::Ground;
 use crate::progress::Progress;
@@ -13,13 +13,14 @@ use crate::site::Site;
 use crate::spec::Spec;
 use crate::subject::{Conduct, Subject};
 use crate::task::{Judgement, Task};
-use crate::{Attempt, Cell, EVENTS_FILE, Error, LOG_FILE, VERIFIER_FILE, Verdict, tree};
+use crate::{Attempt, Cell, EVENTS_FILE, Error, LOG_FILE, VERIFIER_FILE, Verdict, check, tree};
 
 /// For one cell, in one run of the command.
 const TRIES: u32 = 3;
 /// A subject whose cells are given up this often in a row is left for the next run.
 const MAX_GIVEN_UP: u32 = 3;
 const MAX_REASON_CHARS: usize = 1000;
+const SHOWN_BYTES: usize = 300;
 
 pub(crate) struct Experiment<'a> {
     spec: &'a Spec,
@@ -85,9 +86,9 @@ impl Experiment<'_> {
 
     async fn attempt(&self, task: &Task, subject: &Subject, attempt: &mut Attempt) -> Result<(), Error> {
         let (mut site, mut conduct) = (self.ground.site()?, Conduct::default());
-        let judged = judge(task, subject, &mut site, &mut conduct).await;
+        let judged = judge(task, subject, self.ground, &mut site, &mut conduct).await;
         let (reason, output) = match &judged {
-            Ok(Judgement { failure, output }) => {
+            Ok(Judgement { failure, output, .. }) => {
                 attempt.verdict = if failure.is_none() { Verdict::Passed } else { Verdict::Failed };
                 let reasons: Vec<_> = conduct.stopped.iter().chain(failure).map(String::as_str).collect();
                 (reasons.join("; "), output.as_str())
@@ -113,6 +114,7 @@ impl Experiment<'_> {
 async fn judge(
     task: &Task,
     subject: &Subject,
+    ground: &Ground<'_>,
     site: &mut Site,
     conduct: &mut Conduct,
 ) -> Result<Judgement, Error> {
@@ -121,6 +123,13 @@ async fn judge(
     // Or a subject could escape its score, by closing the folder that the verifier starts in.
     tree::open_to_owner(&site.workspace).map_err(Error::unwritable(&site.workspace))?;
     let judgement = task.format.verify(site, task.budget.verify_time()).await?;
+    // A subject can break a verifier too, and must not gain another try by it. The solution shows who did.
+    if let Judgement { failure: Some(failure), is_broken: true, output } = &judgement {
+        let broken = format!("{failure}: {}", tail(output.trim(), SHOWN_BYTES));
+        if check::solved(task, ground).await.map_err(|error| error.about(&broken))?.failure.is_some() {
+            return Err(Error::Infrastructure(format!("its own solution fails too, and {broken}")));
+        }
+    }
     task.check_unchanged().await?;
     Ok(judgement)
 }

@@ -21,6 +21,8 @@ use crate::task::{Format, Judgement, Loaded};
 use crate::{Error, tree};
 
 const DOCKERFILE: &str = "environment/Dockerfile";
+/// The exit status of podman or Docker when the fault is its own.
+const ENGINE_FAILED: i32 = 125;
 const COPY_LIMIT: Duration = Duration::from_mins(10);
 /// Its arguments are the working folder, and who must own the copy.
 const COPY: &str = r#"mkdir -p "$1" && cp -a "$1/." /.rutter && chown -hR "$2" /.rutter"#;
@@ -92,7 +94,7 @@ impl Format for Harbor {
         };
         let finished = site.run(step).await?;
         let failure = finished.exit.is_none().then(|| "the solution ran out of time".into());
-        Ok(Judgement { failure, output: finished.output })
+        Ok(Judgement { failure, is_broken: false, output: finished.output })
     }
 
     /// Verifiers install their own tools, so this container has a writable root, which goes with it.
@@ -116,14 +118,18 @@ impl Format for Harbor {
             limit,
         };
         let (status, output) = job.run(site, image).await?;
-        let failure = match (status, reward::read(&logs)) {
-            (None, _) => Some("the verifier ran out of time".into()),
-            (_, Ok(reward)) => (reward < 1.0).then(|| format!("the reward was {reward}")),
-            (_, Err(problem)) => {
-                return Err(Error::Infrastructure(format!("{problem}{}", last_words(&output))));
+        let (failure, is_broken) = match (status, reward::read(&logs)) {
+            (None, _) => (Some("the verifier ran out of time".into()), false),
+            (_, Ok(reward)) => ((reward < 1.0).then(|| format!("the reward was {reward}")), false),
+            (Some(status), Err(problem)) => {
+                let problem = format!("{problem}{}", last_words(&output));
+                if status.code() == Some(ENGINE_FAILED) {
+                    return Err(Error::Infrastructure(problem));
+                }
+                (Some(problem), true)
             }
         };
-        Ok(Judgement { failure, output })
+        Ok(Judgement { failure, is_broken, output })
     }
 }
 
@@ -176,6 +182,10 @@ impl Harbor {
         self.fill(&site).await?;
         let solved = self.solve(&site, self.settings.budget.time()).await?;
         let verified = self.verify(&site, self.settings.budget.verify_time()).await?;
+        if let Judgement { failure: Some(failure), is_broken: true, .. } = verified {
+            // The cause may be brief, so this is not remembered as an objection.
+            return Err(Error::Infrastructure(format!("with its own solution, {failure}")));
+        }
         Ok(solved.failure.or(verified.failure).map(|failure| {
             format!(
                 "its own solution does not pass here ({failure}). It may need a host that is not allowed, or to \

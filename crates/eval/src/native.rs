@@ -75,7 +75,8 @@ impl Format for Native {
             tree::blocking(move || tree::copy(&from, &to)).await?;
         }
         if self.0.join("setup").exists()
-            && let Judgement { failure: Some(failure), output } = self.run("setup", site, SET_UP_TIME).await?
+            && let Judgement { failure: Some(failure), output, .. } =
+                self.run("setup", site, SET_UP_TIME).await?
         {
             return Err(Error::Infrastructure(format!("{failure}: {}", text::tail(&output, 500))));
         }
@@ -83,6 +84,11 @@ impl Format for Native {
     }
 
     async fn solve(&self, site: &Site, limit: Duration) -> Result<Judgement, Error> {
+        if !self.0.join("solve").exists() {
+            return Err(Error::Mistake(
+                "it has no `solve` to show that it can be passed here; add one".into(),
+            ));
+        }
         self.run("solve", site, limit).await
     }
 

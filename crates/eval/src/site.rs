@@ -60,13 +60,18 @@ pub(crate) struct Finished {
 impl Finished {
     /// Only the exit status 0 passes.
     pub fn judge(self, who: &str) -> Judgement {
-        let failure = match self.exit {
+        let failure = match &self.exit {
             Some(Exit::Code(0)) => None,
             Some(Exit::Code(code)) => Some(format!("{who} exited with {code}")),
             Some(Exit::Signal(signal)) => Some(format!("{who} was killed by {signal}")),
             None => Some(format!("{who} ran out of time")),
         };
-        Judgement { failure, output: self.output }
+        Judgement { failure, is_broken: self.lacked_a_program(), output: self.output }
+    }
+
+    /// How `env` and shells say that a program could not be started.
+    pub fn lacked_a_program(&self) -> bool {
+        matches!(self.exit, Some(Exit::Code(126 | 127)))
     }
 }
 

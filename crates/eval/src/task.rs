@@ -49,6 +49,8 @@ pub(crate) trait Format: Send + Sync {
 pub(crate) struct Judgement {
     /// `None`: it passed.
     pub failure: Option<String>,
+    /// It failed without reaching a verdict. The machine may have caused that, or the subject may.
+    pub is_broken: bool,
     pub output: String,
 }
 

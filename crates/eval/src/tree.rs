@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use rutter_core::Digest;
@@ -53,6 +53,16 @@ fn file_digest(path: &Path) -> io::Result<Digest> {
         piece.clear();
     }
     Ok(digest)
+}
+
+/// When anything in the folder last changed, in seconds and nanoseconds.
+pub(crate) async fn last_change(top: &Path) -> Result<Option<(i64, i64)>, Error> {
+    let entries = WalkDir::new(top);
+    blocking(move || {
+        let found = entries.into_iter().flatten().filter_map(|entry| entry.metadata().ok());
+        Ok(found.map(|found| (found.ctime(), found.ctime_nsec())).max())
+    })
+    .await
 }
 
 pub(crate) fn is_executable(path: &Path) -> bool {

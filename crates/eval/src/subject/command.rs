@@ -20,8 +20,6 @@ const PROMPT_FILE: &str = "{prompt_file}";
 const STEP: &str = "subject";
 /// `EX_TEMPFAIL`: the command says that the fault was not its own.
 const TEMPORARY_FAILURE: i32 = 75;
-/// How `env` and shells say that a program could not be started.
-const NOT_STARTED: [i32; 2] = [126, 127];
 
 pub(super) struct Command {
     words: Vec<String>,
@@ -112,14 +110,18 @@ impl Command {
             limit: task.budget.time(),
             ..Step::default()
         };
+        let before = tree::last_change(&site.workspace).await?;
         let began = Instant::now();
         let mut finished = site.run(step).await?;
         conduct.time = began.elapsed().min(task.budget.time());
         conduct.log = std::mem::take(&mut finished.output);
         let notes = finished.notes.join(" ");
+        // After it has begun to work, a missing program is its own mistake.
+        let never_started =
+            finished.lacked_a_program() && tree::last_change(&site.workspace).await? == before;
         conduct.stopped = match finished.exit {
             None => Some(task.budget.out_of_time()),
-            Some(Exit::Code(code)) if code == TEMPORARY_FAILURE || NOT_STARTED.contains(&code) => {
+            Some(Exit::Code(code)) if code == TEMPORARY_FAILURE || never_started => {
                 let last = conduct.log.trim().lines().last().unwrap_or("it printed nothing");
                 return Err(Error::Infrastructure(format!("the command exited with {code}: {last}")));
             }

@@ -9,13 +9,23 @@ use serde_json::json;
 use super::Conduct;
 use crate::Transcribe;
 
-/// How the result of a call starts, if its sandbox failed.
-const SANDBOX_FAILURES: [&str; 4] = [
+/// How the result of a call starts, if its sandbox failed. A subject can cause "cannot enter", so that is not here.
+const SANDBOX_FAILURES: [&str; 7] = [
     "Error: outcome unknown. The sandbox was lost",
-    "Error: the command did not run: cannot ",
+    "Error: the command did not run: cannot use ",
+    "Error: the command did not run: cannot start the process ",
+    "Error: the command did not run: the sandbox cannot start",
+    "Error: not run: read-only mode runs nothing unconfined, but the sandbox cannot start",
     "Error: the command did not run: the container cannot start",
     "Error: the command did not run: the microvm cannot start",
 ];
+
+fn is_sandbox_failure(result: &str) -> bool {
+    // With no sandbox, Bash asks to run unconfined, and is denied.
+    let denied = result.strip_prefix("Error: denied: ").and_then(|rest| rest.split_once("\nBecause "));
+    denied.is_some_and(|(_, why)| why.starts_with("the sandbox cannot start"))
+        || SANDBOX_FAILURES.iter().any(|start| result.starts_with(start))
+}
 
 /// The supervisor comes first.
 pub(super) struct History(Vec<Log>);
@@ -86,8 +96,7 @@ impl Log {
                 Fact::ModelResponse { .. } => (is_asking, trouble, is_overfull) = (false, None, false),
                 Fact::SummaryResponse { .. } => (is_asking, trouble) = (false, None),
                 Fact::FunctionResponse { output, .. }
-                    if output.status == CallStatus::Error
-                        && SANDBOX_FAILURES.iter().any(|start| output.text.starts_with(start)) =>
+                    if output.status == CallStatus::Error && is_sandbox_failure(&output.text) =>
                 {
                     return Some(output.text.clone());
                 }

@@ -1,7 +1,9 @@
 //! Rutter as a subject: one turn, on a Host and a State Root that last for the attempt.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -13,6 +15,7 @@ use rutter_core::{
 use rutter_protocol::{Caller, CancelTurn, Client, Notification, StartTurn, StateRoot, new_input_id};
 use rutter_sandbox::await_vacant;
 use serde_json::json;
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::timeout;
 use walkdir::WalkDir;
 
@@ -24,7 +27,7 @@ use crate::{Error, Machine, NO_WORKSPACE, Transcribe, spec};
 
 const KEYS: &str = "model, effort, mode, substrate, graph, config, command";
 const HOST: &str = "host";
-/// The Host's own time limit is this much later, and only ends a turn whose experiment was killed.
+/// The Host's own time limit is this much later, and only ends a turn whose experiment and watchdog were both killed.
 const ORPHAN_GRACE: Duration = Duration::from_mins(1);
 
 pub(super) struct Rutter {
@@ -72,6 +75,7 @@ impl Rutter {
         let folder = site.state_root(HOST)?;
         self.trial.write(&folder, &site.rules)?;
         let root = root_at(&folder)?;
+        let _watchdog = watchdog(&root).map_err(Error::infrastructure)?;
         let mut client = Client::connect(&root).await?;
         let ended = self.take_turn(&mut client, task, site, conduct).await;
         // The log outlives a Host that has died, and another reads it.
@@ -112,6 +116,17 @@ impl Rutter {
         // It is refused if the turn has ended, and stopping the Host ends what it does not.
         timeout(DEATH_PATIENCE, cancel(client, session)).await.map_err(silent)
     }
+}
+
+/// A turn outlives its client. So a shell waits on a pipe that only this process holds, and stops the Host if that
+/// closes. Dropping it kills it first.
+fn watchdog(root: &StateRoot) -> io::Result<(Child, Option<ChildStdin>)> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#"read -r _; exec "$0" host stop"#]).arg(std::env::current_exe()?);
+    shell.env("RUTTER_HOME", root.path()).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = shell.process_group(0).kill_on_drop(true).spawn()?;
+    let pipe = child.stdin.take();
+    Ok((child, pipe))
 }
 
 async fn cancel(client: &mut Client, session: SessionId) {

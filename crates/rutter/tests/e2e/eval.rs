@@ -6,13 +6,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use rutter_testkit::{Failure, Reply, Step, steps};
 use serde_json::{Value, json};
 
 use crate::graph::{self, SUPERVISOR};
 use crate::sandbox::lacking;
-use crate::world::{Finished, KEY, KEY_VARIABLE, World, assert_holds, bash, parse, read};
+use crate::world::{Finished, KEY, KEY_VARIABLE, World, assert_holds, bash, parse, read, until};
 
 const RUN: [&str; 4] = ["eval", "spec.toml", "--out", "out"];
 const RUTTER: &str = "[subjects.rutter]";
@@ -165,6 +165,57 @@ fn a_failure_of_infrastructure_is_retried_and_never_scored() {
     spec(&world, &format!("{RUTTER}\n[subjects.absent]\ncommand = ['touch', 'done']"));
     run(&world, 0);
     ended(&world, "absent/1.4", "passed", "");
+}
+
+#[test]
+fn a_subject_gains_no_second_try_by_breaking_things() {
+    let world = experiment(&format!("{RUTTER}\n[subjects.late]\ncommand = ['sh', '-c', 'rm given; absent']"));
+    script(&world, "tasks/touch/verify", "./made");
+    script(&world, "tasks/touch/solve", "cp /bin/true made");
+    world.model.script(steps![bash("chmod 0 ."), bash("true"), "I am locked out"]);
+    run(&world, 0);
+    ended(&world, "rutter/1.1", "failed", "verify exited with 127");
+    ended(&world, "late/1.1", "failed", "the command exited with 127");
+}
+
+#[test]
+fn a_verifier_that_cannot_run_scores_nothing() {
+    let world = experiment("[subjects.able]\ncommand = ['touch', 'done']");
+    script(&world, "tasks/touch/verify", "exec no-such-python");
+    run(&world, 1);
+    ended(&world, "able/1.3", "infrastructure", "no-such-python");
+    fs::remove_file(world.workspace.join("tasks/touch/solve")).unwrap();
+    world.rutter(&RUN).fails(2, &["verify exited with 127", "no `solve`"]);
+}
+
+/// The process that runs the command whose last word is this one.
+fn parent_of(word: &str) -> Option<Pid> {
+    fs::read_dir("/proc").unwrap().flatten().find_map(|process| {
+        let read = |name| fs::read_to_string(process.path().join(name)).ok();
+        read("cmdline").filter(|words| words.ends_with(&format!("\0{word}\0")))?;
+        Pid::from_raw(
+            read("status")?.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?,
+        )
+    })
+}
+
+#[test]
+fn a_lost_sandbox_is_not_scored_and_a_killed_experiment_leaves_nothing_running() {
+    let world = experiment(RUTTER);
+    let [first, second] = [600, 601].map(|seconds| format!("{seconds}.{}", std::process::id()));
+    let sleep = |time| bash(&format!("exec sleep {time}"));
+    world.model.script(steps![sleep(&first), "I give up", sleep(&second)]);
+    let running = world.spawn(&RUN);
+    until("the first command", || parent_of(&first).is_some());
+    kill_process(parent_of(&first).unwrap(), Signal::KILL).unwrap();
+    until("the second command", || parent_of(&second).is_some());
+    ended(&world, "rutter/1.1", "infrastructure", "The sandbox was lost");
+
+    running.signal(Signal::KILL);
+    until("the second command's death", || parent_of(&second).is_none());
+    assert_eq!(world.model.requests().len(), 3);
+    world.model.otherwise("no");
+    run(&world, 0);
 }
 
 #[test]

@@ -118,3 +118,13 @@ fn a_verifier_that_a_subject_makes_hang_fails_it() {
     assert_eq!(attempts[0]["verdict"], "failed", "{attempts:#?}");
     assert_eq!(attempts[0]["reason"], "the verifier ran out of time");
 }
+
+#[test]
+#[ignore = "needs podman; run scripts/check-harbor"]
+fn a_verifier_that_a_subject_makes_crash_fails_it() {
+    let world = with_tasks(&["sort"]);
+    world.write("sort/tests/test.sh", "set -e; cat sorted.txt; echo 1 >/logs/verifier/reward.txt");
+    let attempts = experiment(&world, "tasks = ['sort']\n[subjects.idle]\ncommand = ['true']");
+    assert_eq!(attempts[0]["verdict"], "failed", "{attempts:#?}");
+    assert_holds(attempts[0]["reason"].as_str().unwrap(), &["no reward.txt"]);
+}
