@@ -177,10 +177,15 @@ impl Journal {
         Ok(())
     }
 
-    /// Lets the other calls of the batch stage what they have ready, and commits it all.
+    /// Lets the other calls of the batch stage what they have ready, so that they share a commit.
     pub(crate) async fn commit_with_siblings(&self) -> Result<(), Halted> {
-        if self.read(|session| session.open_calls().len() > 1) {
+        let (own, has_siblings) = self.read(|session| (session.seq, session.open_calls().len() > 1));
+        if has_siblings {
             tokio::task::yield_now().await;
+            // A sibling has committed it. To commit what was staged since would cost a sync for each call.
+            if self.written.lock().await.seq >= own {
+                return self.decide(|_| ());
+            }
         }
         self.commit().await
     }

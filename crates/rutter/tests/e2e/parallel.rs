@@ -113,3 +113,15 @@ fn a_cancel_settles_the_running_commands_and_never_starts_the_queued() {
     }
     world.turn(&["--session", &session], steps![bash("true"), "The slots are free again."]);
 }
+
+#[test]
+fn the_reads_of_a_batch_share_their_commits() {
+    const READS: usize = 60;
+    let world = World::new();
+    world.write("small", "text");
+    world.turn(&[], steps![batch((0..READS).map(|_| read("small"))), "ok"]);
+    // After SQLite's header of 32 bytes, each page has one of 24, whose second word is set if it ends a commit.
+    let wal = fs::read(world.root.join("rutter.db-wal")).unwrap();
+    let commits = wal[32..].chunks(24 + 4096).filter(|frame| frame[4..8] != [0; 4]).count();
+    assert!((3..READS / 2).contains(&commits), "{commits} commits");
+}
