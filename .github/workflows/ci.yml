@@ -26,6 +26,8 @@ jobs:
           init-shell: none
       - name: Allow user namespaces, which the sandbox and the checks need
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Let the checks reach the checkout from a user namespace, where root is not its owner
+        run: chmod o+x "$HOME"
       - name: Run every check
         # As root, since they install packages, mount file systems and change users.
         run: sudo env PATH="$PATH" RUSTUP_HOME="$HOME/.rustup" .ci/run
