@@ -86,7 +86,9 @@ impl Encoder {
     /// `found`: the deferred tools that are callable now.
     pub fn body(&self, found: &[ToolSpec]) -> Bytes {
         let mut body = self.head.bytes(found);
-        body.reserve(self.transcript.size() + 256);
+        // Rounded up, or each body would outgrow the last one's memory and be given fresh pages.
+        let size = body.len() + self.transcript.size() + 256;
+        body.reserve_exact(size.next_multiple_of((size / 8).next_power_of_two()) - body.len());
         self.transcript.copy_to(&mut body, self.quirks.contains(&Quirk::CacheMarks));
         if self.awaits_user() {
             body.extend(self.transcript.last().map(|_| b','));
