@@ -112,9 +112,5 @@ fn diff(path: &Path, old: Option<&str>, new: &str) -> Option<Value> {
 
 /// Editors read text as Markdown, so it goes inside a fence that it cannot close.
 pub fn verbatim(words: &str) -> Value {
-    let words = text::printable(words);
-    let longest_run = words.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
-    let text = format!("{fence}\n{}\n{fence}", words.trim_end());
-    json!({"type": "content", "content": {"type": "text", "text": text}})
+    json!({"type": "content", "content": {"type": "text", "text": view::fenced(words)}})
 }

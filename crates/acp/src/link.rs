@@ -1,12 +1,11 @@
 //! A connection to the Host that outlives the Host.
 
 use rutter_core::{Seq, SessionId};
-use rutter_protocol::{Client, ClientError, Code, Method, Notification, StateRoot, Subscribe};
+use rutter_protocol::{
+    Client, ClientError, Code, MAX_HOST_RESTARTS, Method, Notification, StateRoot, Subscribe,
+};
 
 use crate::editor::refusal;
-
-/// A turn that kills its Host every time must not do so for ever.
-const MAX_HOST_RESTARTS: u32 = 3;
 
 pub struct Link {
     root: StateRoot,

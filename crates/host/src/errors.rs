@@ -1,7 +1,7 @@
 //! Turns the errors of the layers below into a code and words for a person.
 
 use rutter_config::ConfigError;
-use rutter_core::{Refusal, SessionId};
+use rutter_core::{Refusal, SessionId, WakeupRefusal};
 use rutter_protocol::{Code, RpcError, view};
 use rutter_runtime::Error;
 use rutter_store::StoreError;
@@ -24,22 +24,31 @@ impl<T, E: Into<Error>> About<T> for Result<T, E> {
 }
 
 fn refused(session: &SessionId, refusal: Refusal) -> RpcError {
+    let plainly = format!("session {session}: {refusal}");
     match &refusal {
         Refusal::Parked(calls) => Code::PARKED.because(view::parked_calls(session, calls)),
         Refusal::Busy => Code::BUSY.because(format!(
             "session {session} is running a turn; wait for it, or run `rutter cancel {session}`"
         )),
+        Refusal::Waiting => Code::BUSY.because(format!(
+            "session {session} is waiting for a person; see `rutter pending {session}`, or run \
+             `rutter cancel {session}`"
+        )),
+        Refusal::Unfinished => Code::BUSY.because(plainly),
+        Refusal::Restoring => Code::BUSY.because(format!("{plainly}; `rutter undo {session}` finishes it")),
+        Refusal::QueueFull => Code::BUSY.because(refusal),
+        Refusal::Away(to) => Code::AWAY.because(format!(
+            "session {session} has moved to {to}; go on there, or bring it here with `rutter push` or \
+             `rutter pull`"
+        )),
         Refusal::NotRunning | Refusal::NothingToResume | Refusal::NothingTo(_) => {
-            Code::NO_TURN.because(format!("session {session}: {refusal}"))
+            Code::NO_TURN.because(plainly)
         }
-        Refusal::NotParked(_) | Refusal::NotAsked | Refusal::Sent => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
-        Refusal::Waiting => Code::BUSY.because(format!("session {session} is waiting for a person; see `rutter pending {session}`, or run `rutter cancel {session}`")),
-Refusal::Unfinished => Code::BUSY.because(format!("session {session}: {refusal}")),
-Refusal::Restoring => Code::BUSY.because(format!("session {session}: {refusal}; `rutter undo {session}` finishes it")),
-Refusal::Away(to) => Code::AWAY.because(format!("session {session} has moved to {to}; go on there, or bring it here with `rutter push` or `rutter pull`")),
-Refusal::QueueFull => Code::BUSY.because(refusal),
-        Refusal::Wakeup(rutter_core::WakeupRefusal::Unknown(_)) => Code::NOT_FOUND.because(format!("session {session}: {refusal}")),
-        Refusal::Wakeup(_) => Code::INVALID_PARAMS.because(format!("session {session}: {refusal}")),
+        Refusal::NotParked(_)
+        | Refusal::NotAsked
+        | Refusal::Sent
+        | Refusal::Wakeup(WakeupRefusal::Unknown(_)) => Code::NOT_FOUND.because(plainly),
+        Refusal::Wakeup(_) => Code::INVALID_PARAMS.because(plainly),
         Refusal::Blank | Refusal::TooLarge | Refusal::LongReply => Code::INVALID_PARAMS.because(refusal),
     }
 }

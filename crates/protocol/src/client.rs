@@ -17,6 +17,8 @@ use crate::{
 
 /// How long a Host may take to start, to answer its first request, or to stop.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+/// A turn or a request that kills its Host every time must not do so for ever.
+pub const MAX_HOST_RESTARTS: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {

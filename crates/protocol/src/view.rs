@@ -16,6 +16,14 @@ pub fn call_line(name: &str, arguments: &str, chars: usize) -> String {
     text::one_line(&format!("{name} {}", call_subject(arguments)), chars)
 }
 
+/// A block of Markdown. Its fence is longer than any run of backticks within, so the text cannot end it.
+pub fn fenced(content: &str) -> String {
+    let content = text::printable(content);
+    let longest = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}\n{}\n{fence}", content.trim_end())
+}
+
 /// What a person needs in order to decide on each parked call, and the line to run.
 pub fn parked_calls(session: &SessionId, calls: &[ParkedCall]) -> String {
     let indent = |lines: &str| text::printable(lines).trim_end().replace('\n', "\n    ");

@@ -6,8 +6,8 @@ use rutter_core::{
     Event, Fact, Interruption, Outcome, Prompt, Seq, SessionId, Status, TurnOptions, Usage, spoken, text,
 };
 use rutter_protocol::{
-    Caller, CancelTurn, Client, ClientError, Code, GetState, Notification, ReadEvents, ResumeTurn, Started,
-    Subscribe, new_input_id, view,
+    Caller, CancelTurn, Client, ClientError, Code, GetState, MAX_HOST_RESTARTS, Notification, ReadEvents,
+    ResumeTurn, Started, Subscribe, new_input_id, view,
 };
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,8 +18,6 @@ use crate::output;
 use crate::progress::Progress;
 use crate::surroundings::Surroundings;
 
-/// A turn that kills its Host every time must not do so for ever.
-pub const MAX_HOST_RESTARTS: u32 = 3;
 /// A fleet that gives a turn up may log nothing, so one that is between workers is asked after.
 const MOVE_CHECK: Duration = Duration::from_secs(3);
 

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use rutter_core::{GraphUse, Limits, Message, SessionId, Source, TurnOptions};
 use rutter_protocol::{
-    Caller, Client, ClientError, Code, ExpandCommand, GetState, ListSessions, Method, ResumeTurn, StartTurn,
-    Started, new_input_id,
+    Caller, Client, ClientError, Code, ExpandCommand, GetState, ListSessions, MAX_HOST_RESTARTS, Method,
+    ResumeTurn, StartTurn, Started, new_input_id,
 };
 use rutter_sandbox::Repository;
 
 use crate::asking::Terminal;
 use crate::cli::{GitFlags, RunArgs, SessionFlags, TurnFlags};
 use crate::failure::Failure;
-use crate::follow::{Follower, MAX_HOST_RESTARTS};
+use crate::follow::Follower;
 use crate::surroundings::Surroundings;
 use crate::upload::Upload;
 use crate::{grant, output, prompt, setup};

@@ -6,7 +6,7 @@ use rutter_core::{
     Block, CallId, Event, Fact, Interruption, ParkedCall, Prompt, Repair, SessionId, TaskChange, Usage,
     WakeupId, text,
 };
-use rutter_protocol::view;
+use rutter_protocol::view::{self, fenced};
 
 use crate::sessions::local_time;
 
@@ -173,12 +173,4 @@ impl Transcript {
             .then(|| format!("… {} more lines (--full shows them)", count - SHORT_LINES));
         start.chain(rest).collect::<Vec<_>>().join("\n")
     }
-}
-
-/// The fence is longer than any run of backticks within, so the text cannot end it.
-fn fenced(content: &str) -> String {
-    let content = text::printable(content);
-    let longest = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", content.trim_end())
 }

@@ -4,11 +4,8 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use rutter_protocol::{Address, Client, ClientError, Method};
+use rutter_protocol::{Address, Client, ClientError, MAX_HOST_RESTARTS, Method};
 use tokio::sync::Mutex;
-
-/// A request that kills its Host every time must not do so for ever.
-pub const MAX_HOST_RESTARTS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Link {

@@ -5,12 +5,11 @@ use std::time::Duration;
 use rutter_core::{
     Event, Fact, Graph, Interruption, Sender, Seq, SessionId, Spending, Status, TaskChange, TurnOptions,
 };
-use rutter_protocol::{ClientError, GetContext, State};
+use rutter_protocol::{ClientError, GetContext, MAX_HOST_RESTARTS, State};
 use serde_json::Value;
 
 use super::App;
 use crate::feed::{Feed, News, Start};
-use crate::link::MAX_HOST_RESTARTS;
 use crate::prompt::Need;
 use crate::render::{self, Level};
 use crate::transcript::Entry;
