@@ -7,8 +7,8 @@ fn main() {
     println!("cargo::rerun-if-changed=layout.ld");
     let variable = |name| env::var(name).unwrap_or_default();
     // Not every linker knows these, so whoever chooses one gets neither.
-    let has_own_linker =
-        !variable("RUSTC_LINKER").is_empty() || variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
+    let has_own_linker = !(variable("RUSTC_LINKER") + &variable("MOLD_PATH")).is_empty()
+        || variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
     let is_native = [variable("HOST"), variable("TARGET")] == ["x86_64-unknown-linux-gnu"; 2];
     if variable("PROFILE") != "release" || !is_native || has_own_linker {
         return;
