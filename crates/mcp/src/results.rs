@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use rutter_core::{Image, Output};
+use rutter_core::Output;
 use rutter_tools::{Context, Done, Halted, Picture, fit_image};
 use serde_json::Value;
 
@@ -67,8 +67,7 @@ pub(crate) async fn done(result: &Value, context: &Context) -> Result<Done, Halt
         match picture(encoded.into()).await {
             Ok(picture) => {
                 parts.push(format!("[{picture}]"));
-                let (media_type, bytes) = (picture.media_type.into(), picture.bytes.len() as u64);
-                images.push(Image { blob: context.session.keep(picture.bytes).await?, media_type, bytes });
+                images.push(picture.keep(context).await?);
             }
             Err(why) => parts.push(format!("[an image is not shown: {why}]")),
         }

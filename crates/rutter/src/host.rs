@@ -1,6 +1,6 @@
 //! `rutter host`.
 
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -57,7 +57,12 @@ impl ListenArgs {
 }
 
 pub fn socket_url(listen: &Listen, bound: SocketAddr) -> String {
-    format!("{}://{bound}", if listen.tls.is_some() { "wss" } else { "ws" })
+    let scheme = if listen.tls.is_some() { "wss" } else { "ws" };
+    match listen.names.first().filter(|_| bound.ip().is_unspecified()) {
+        Some(name) if name.parse::<Ipv6Addr>().is_ok() => format!("{scheme}://[{name}]:{}", bound.port()),
+        Some(name) => format!("{scheme}://{name}:{}", bound.port()),
+        None => format!("{scheme}://{bound}"),
+    }
 }
 
 impl ServeArgs {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use reqwest::Url;
-use rutter_core::{Image, Output, Permission, Recovery, SessionId, ToolSpec};
+use rutter_core::{Output, Permission, Recovery, SessionId, ToolSpec};
 use rutter_sandbox::{Refusal, Sandbox, Target};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -112,10 +112,8 @@ impl Call for BrowserCall {
 
         let (text, picture) = result.map_err(|error| ToolError::Failed(format!("{error}{notes}")))?;
         let mut output = Output::ok(text + &notes);
-        if let Some(Picture { bytes, media_type, .. }) = picture {
-            let size = bytes.len() as u64;
-            let blob = context.session.keep(bytes).await?;
-            output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
+        if let Some(picture) = picture {
+            output.images.push(picture.keep(context).await?);
         }
         Ok(output.into())
     }

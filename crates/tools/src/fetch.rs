@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use reqwest::Url;
 use rutter_core::text::{head, one_line};
-use rutter_core::{Image, Output, Permission, Recovery, ToolSpec};
+use rutter_core::{Output, Permission, Recovery, ToolSpec};
 use rutter_sandbox::{Refusal, Sandbox, Target, Verdict};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ use self::content::{Content, content_of};
 use self::request::{Hop, get};
 use crate::history::page;
 use crate::tool::{parse_arguments, spec_of};
-use crate::{Call, Context, Dispatched, Done, Needs, Picture, PictureError, Reach, Tool, ToolError};
+use crate::{Call, Context, Dispatched, Done, Needs, PictureError, Reach, Tool, ToolError};
 
 const MAX_ERROR_PAGE_BYTES: usize = 1000;
 
@@ -164,10 +164,7 @@ impl Call for Fetch {
             }
             Content::Picture(picture) => {
                 let mut output = Output::ok(format!("{}: {picture}", short(&url)));
-                let Picture { bytes, media_type, .. } = picture;
-                let size = bytes.len() as u64;
-                let blob = context.session.keep(bytes).await?;
-                output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
+                output.images.push(picture.keep(context).await?);
                 Ok(output.into())
             }
             Content::Other(what) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rutter_core::{CallStatus, Image, Output, Recovery, SessionId, Substrate, ToolSpec};
+use rutter_core::{CallStatus, Output, Recovery, SessionId, Substrate, ToolSpec};
 use rutter_sandbox::{Loss, Sandbox, Service};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -134,11 +134,7 @@ impl Call for Cell {
         }
         for (number, bytes) in (1..).zip(images) {
             match fit(bytes).await {
-                Ok(Picture { bytes, media_type, .. }) => {
-                    let size = bytes.len() as u64;
-                    let blob = context.session.keep(bytes).await?;
-                    output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
-                }
+                Ok(picture) => output.images.push(picture.keep(context).await?),
                 Err(cause) => notes.push(format!("Image {number} is left out: {cause}")),
             }
         }

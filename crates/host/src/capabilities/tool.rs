@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rutter_core::text::clip;
-use rutter_core::{Image, Output, Permission, Recovery, SessionId, ToolSpec};
+use rutter_core::{Output, Permission, Recovery, SessionId, ToolSpec};
 use rutter_protocol::{Binary, CapabilityNotice, CapabilityResult};
 use rutter_sandbox::Verdict;
 use rutter_tools::{Call, Context, Dispatched, Done, Halted, Needs, Reach, Tool, ToolError, fit_image};
@@ -134,8 +134,7 @@ async fn output(result: CapabilityResult, context: &Context) -> Result<Output, H
         match blocking(move || Ok(fit_image(bytes))).await {
             Ok(Ok(picture)) => {
                 text += &format!("\n[{picture}]");
-                let (media_type, bytes) = (picture.media_type.into(), picture.bytes.len() as u64);
-                images.push(Image { blob: context.session.keep(picture.bytes).await?, media_type, bytes });
+                images.push(picture.keep(context).await?);
             }
             Ok(Err(why)) => text += &format!("\n[an image is not shown: {why}]"),
             Err(why) => text += &format!("\n[an image is not shown: {why}]"),

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use rustix::fs::Access;
-use rutter_core::{Digest, Image, Output, Permission, Probe, Recovery, Seen};
+use rutter_core::{Digest, Output, Permission, Probe, Recovery, Seen};
 use rutter_sandbox::{Verdict, run_blocking};
 use serde_json::Value;
 
@@ -86,10 +86,8 @@ impl<F: FnOnce(&Context) -> Result<Found, ToolError> + Send + 'static> Call for 
         let (job, for_job) = (self.job, context.clone());
         let Found { text, picture, seen, data } = blocking(is_brief, move || job(&for_job)).await?;
         let mut output = Output::ok(text);
-        if let Some(Picture { bytes, media_type, .. }) = picture {
-            let size = bytes.len() as u64;
-            let blob = context.session.keep(bytes).await?;
-            output.images.push(Image { blob, media_type: media_type.into(), bytes: size });
+        if let Some(picture) = picture {
+            output.images.push(picture.keep(context).await?);
         }
         Ok(Done { output, seen, data })
     }

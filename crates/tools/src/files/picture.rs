@@ -6,8 +6,10 @@ use std::io::Cursor;
 use image::codecs::jpeg::JpegEncoder;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+use rutter_core::Image;
 
 use super::charset::is_binary;
+use crate::{Context, Halted};
 
 const MAX_SIDE: u32 = 2_000;
 /// About 2.7 MB in base64.
@@ -38,6 +40,14 @@ pub enum PictureError {
 impl From<ImageError> for PictureError {
     fn from(error: ImageError) -> Self {
         if matches!(error, ImageError::Limits(_)) { Self::TooBig } else { Self::Damaged(error) }
+    }
+}
+
+impl Picture {
+    /// Stores it with the session, for a call's output to show.
+    pub async fn keep(self, context: &Context) -> Result<Image, Halted> {
+        let (media_type, bytes) = (self.media_type.into(), self.bytes.len() as u64);
+        Ok(Image { blob: context.session.keep(self.bytes).await?, media_type, bytes })
     }
 }
 
