@@ -66,6 +66,12 @@ build() {
   bin=$(cd "${CARGO_TARGET_DIR:-target}/debug" && pwd)
 }
 
+# The end-to-end tests, as `build` left them.
+e2e_binary() {
+  need jq jq
+  cargo build --locked --quiet --all-targets --message-format json | jq -r 'select(.target.name == "e2e") | .executable'
+}
+
 # await WHAT COMMAND...: repeats the command until it succeeds, for 30 s at most.
 await() {
   local what=$1 deadline=$((SECONDS + 30))

@@ -145,9 +145,3 @@ stop_test_servers() {
   if [ -n "${servers:-}" ]; then stop_s3 KILL && stop_postgres immediate; fi
   rm -rf "$scratch"
 }
-
-# The end-to-end tests, as `build` left them.
-e2e_binary() {
-  need jq jq
-  cargo build --locked --quiet --all-targets --message-format json | jq -r 'select(.target.name == "e2e") | .executable'
-}

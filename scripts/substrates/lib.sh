@@ -8,8 +8,7 @@ stage_tests() {
   need setpriv util-linux
   build
   local tests
-  tests=$(cargo build --locked --quiet --all-targets --message-format json |
-    jq -r 'select(.target.name == "e2e") | .executable')
+  tests=$(e2e_binary)
   # Not in /tmp, which a sandbox replaces.
   stage=$(as_root mktemp -d /var/lib/rutter-check.XXXXXX)
   as_root chmod 755 "$stage"

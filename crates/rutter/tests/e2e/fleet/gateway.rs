@@ -143,7 +143,7 @@ fn run_waits_for_a_worker_and_outlasts_workers_and_gateways() {
     rig.model.script(steps![never.before("Lost."), last.before(bash("true")), "The answer."]);
     let abandoned = rig.spawn(&["run", "never mind"]);
     rig.await_sql("SELECT count(*) FROM requests", "1");
-    abandoned.signal(Signal::INT);
+    abandoned.signal(Signal::TERM);
     rig.await_sql("SELECT count(*) FROM requests", "0");
     let run = rig.spawn(&["run", "go"]);
     until("word of the wait", || run.stderr().contains("waiting for a worker"));
