@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rutter_core::{
-    Assignment, Digest, Fact, Seq, Session, SessionId, Settings, Task, TaskChange, TaskState, Usage,
+    Assignment, Digest, Fact, Seq, Session, SessionId, Settings, Task, TaskChange, TaskId, TaskState, Usage,
 };
 use rutter_tools::Halted;
 use tokio::task::JoinSet;
@@ -49,6 +49,8 @@ pub(crate) async fn schedule(
     let (mut changes, mut attempts) = (journal.changes(), JoinSet::new());
     changes.mark_changed();
     let mut stops = BTreeMap::<Seq, CancellationToken>::new();
+    // For each task, fires when its latest attempt has cleaned up.
+    let mut ends = BTreeMap::<TaskId, CancellationToken>::new();
     let claim_all = async {
         while leave.run_until_cancelled(changes.changed()).await.is_some() {
             let running = journal.decide(|draft| {
@@ -71,7 +73,17 @@ pub(crate) async fn schedule(
                 let stop = stops.entry(claim).or_insert_with(|| {
                     let signals = Signals { stop: CancellationToken::new(), leave: leave.clone() };
                     let stop = signals.stop.clone();
-                    attempts.spawn(attempt(journal.clone(), children.clone(), task, known, signals));
+                    let end = CancellationToken::new();
+                    let earlier = ends.insert(task.spec.id.clone(), end.clone());
+                    let attempt = attempt(journal.clone(), children.clone(), task, known, signals);
+                    attempts.spawn(async move {
+                        let _end = end.drop_guard();
+                        // A follow-up makes its copy where the last attempt may still be removing its own.
+                        if let Some(earlier) = earlier {
+                            earlier.cancelled().await;
+                        }
+                        attempt.await
+                    });
                     stop
                 });
                 if stopping {
