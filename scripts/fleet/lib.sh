@@ -2,8 +2,6 @@
 # A PostgreSQL and an S3 server on loopback, which keep all they have in the folder $servers.
 # Source it after scripts/lib.sh.
 
-minio_home=${XDG_CACHE_HOME:-$HOME/.cache}/rutter-minio
-
 # Installs what is missing, and puts both on the PATH.
 install_servers() {
   local initdb
@@ -11,11 +9,8 @@ install_servers() {
   need setpriv util-linux
   compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_package postgresql
   initdb=$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)
-  if [ ! -x "$minio_home/bin/minio" ]; then
-    command -v micromamba >/dev/null || fail "MinIO comes from conda-forge: install micromamba, and run this again"
-    micromamba create --yes --quiet --prefix "$minio_home" --channel conda-forge minio-server >/dev/null
-  fi
-  PATH=${initdb%/*}:$minio_home/bin:$PATH
+  need_conda minio minio-server
+  PATH=${initdb%/*}:$PATH
 }
 
 # PostgreSQL refuses to run as root.
